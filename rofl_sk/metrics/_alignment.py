@@ -26,7 +26,13 @@ from rofl_sk.metrics._moments import (
     read_out,
 )
 from rofl_sk.metrics._reliability import ceiling_and_reasons
-from rofl_sk.metrics._ridge import Design, lagged_ridge, row_space, validation_gains
+from rofl_sk.metrics._ridge import (
+    Design,
+    default_alphas,
+    lagged_ridge,
+    row_space,
+    validation_gains,
+)
 from rofl_sk.metrics._time import (
     Folds,
     check_groups,
@@ -126,7 +132,8 @@ class BrainAlignmentScorer(BaseScorer):
         The candidate lags, in bins. Lag k predicts ``y[t]`` from ``X[t - k]``.
     alphas : float or sequence of float, default=None
         The candidate penalties, on the scale of :class:`~sklearn.linear_model.Ridge`.
-        By default, the 13 powers of ten from 1e-4 to 1e8.
+        By default, the latents' mean variance times the powers of ten from 1e-4 to
+        1e8, continued down to the smallest variance.
     cv : int, splitter or iterable of (train, validation) indices, default=5
         A number gives contiguous folds of each neuron's observed bins, with a gap of
         the longest lag, or folds of whole trials if `fit` gets `groups`. Other folds
@@ -205,6 +212,7 @@ class BrainAlignmentScorer(BaseScorer):
         """
         lags, alphas = self._check_parameters()
         Z = self._check_latents(X, reset=True)
+        alphas = default_alphas(Z) if alphas is None else alphas
         Y = _mean_response(self._check_responses(y, len(Z)))
         trials = check_groups(groups, len(Z))
         make_folds = self._fold_maker(Z, lags, trials, groups)
@@ -404,7 +412,7 @@ class BrainAlignmentScorer(BaseScorer):
         scorer = clone(self).fit(Z[train], Y[train], in_train)
         return scorer.score(Z[test], Y[test], groups=in_test)
 
-    def _check_parameters(self) -> tuple[np.ndarray, np.ndarray]:
+    def _check_parameters(self) -> tuple[np.ndarray, np.ndarray | None]:
         """Return the candidate lags and penalties."""
         check_option(self.metric, "metric", ("r", "alignment"))
         if isinstance(self.cv, Real):
@@ -414,14 +422,15 @@ class BrainAlignmentScorer(BaseScorer):
             raise ValueError(
                 f"lags must be one or more whole numbers of bins; got {self.lags!r}."
             )
-        alphas = np.ravel(
-            np.logspace(-4, 8, 13) if self.alphas is None else self.alphas
-        )
+        lags = np.unique(lags).astype(np.intp)
+        if self.alphas is None:
+            return lags, None
+        alphas = np.ravel(self.alphas)
         if not alphas.size:
             raise ValueError("alphas must hold at least one penalty.")
         for alpha in alphas.tolist():
             check_number(alpha, "Each of alphas", 0)
-        return np.unique(lags).astype(np.intp), alphas.astype(np.float64)
+        return lags, alphas.astype(np.float64)
 
     def _check_responses(self, y: Any, n_bins: int) -> np.ndarray:
         Y = self._check_targets(y, n_bins, allow_nd=True, ensure_all_finite="allow-nan")

@@ -14,6 +14,7 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -50,23 +51,38 @@ def warn_undefined(reasons: Iterable[str]) -> None:
         warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
 
 
+def _unwrap(estimator: Any) -> Any:
+    """Return the fitted estimator inside a freezer, a search or a target transform."""
+    if isinstance(estimator, FrozenEstimator):
+        return _unwrap(estimator.estimator)
+    for name in "best_estimator_", "regressor_":
+        if hasattr(estimator, name):
+            return _unwrap(getattr(estimator, name))
+    return estimator
+
+
+def _steps(estimator: Any) -> list[Any]:
+    """List the steps of an estimator, through any wrappers and nested pipelines."""
+    estimator = _unwrap(estimator)
+    if isinstance(estimator, Pipeline):
+        return [inner for _, step in estimator.steps for inner in _steps(step)]
+    return [estimator]
+
+
 def encode(estimator: Any, X: Any) -> Any:
     """Pass `X` through the transformers of a fitted estimator, up to its read-out."""
-    estimator = getattr(estimator, "best_estimator_", estimator)
-    if isinstance(estimator, Pipeline):
-        last = estimator[-1]
-        if len(estimator) > 1:
-            X = estimator[:-1].transform(X)
-        has_code = hasattr(last, "transform") or isinstance(last, Pipeline)
-        return encode(last, X) if has_code else X
-    if isinstance(estimator, BaseScorer):
-        return X
-    if not hasattr(estimator, "transform"):
+    estimator = _unwrap(estimator)
+    if not isinstance(estimator, Pipeline) and not hasattr(estimator, "transform"):
         raise TypeError(
             f"There are no latents to score: {type(estimator).__name__} has no "
             "transform method. Pass a transformer, or a Pipeline that holds one."
         )
-    return estimator.transform(X)
+    for step in _steps(estimator):
+        if isinstance(step, BaseScorer):
+            break
+        if hasattr(step, "transform"):
+            X = step.transform(X)
+    return X
 
 
 class BaseScorer(RegressorMixin, TransformerMixin, BaseEstimator):

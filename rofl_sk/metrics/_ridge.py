@@ -11,11 +11,28 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
-from rofl_sk.metrics._moments import BLOCK_ROWS, center_observed, column_means
+from rofl_sk.metrics._moments import (
+    BLOCK_ROWS,
+    center_observed,
+    column_means,
+    column_variances,
+)
 from rofl_sk.metrics._time import Folds, shift, shift_columns, usable_folds
 
 MIN_SHARED_ROWS = 0.9
 """Lags are compared on the rows that all can use, if these are this share or more."""
+
+
+def default_alphas(Z: np.ndarray) -> np.ndarray:
+    """Return powers of ten, from 1e-4 or below to 1e8, times the mean variance.
+
+    They go down to the smallest variance that is above rounding, so that one latent
+    in large units does not put the others out of reach.
+    """
+    variances = column_variances(Z, column_means(Z))
+    scale = variances.mean() or 1.0
+    smallest = variances[variances > 1e-14 * scale].min(initial=scale) / scale
+    return scale * 10.0 ** np.arange(min(np.floor(np.log10(smallest)), -4), 9)
 
 
 class Design:

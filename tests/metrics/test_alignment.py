@@ -161,8 +161,8 @@ def test_a_neuron_recorded_for_a_while_is_fitted_on_that_while():
     Z, Y = recording()
     Y[90:, 2] = np.nan
     Y[:, 2] += Z[:, 0]
-    together = BrainAlignmentScorer().fit(Z, Y)
-    alone = BrainAlignmentScorer().fit(Z[:90], Y[:90, 2])
+    together = BrainAlignmentScorer(alphas=ALPHAS).fit(Z, Y)
+    alone = BrainAlignmentScorer(alphas=ALPHAS).fit(Z[:90], Y[:90, 2])
     assert together.alpha_[2] == alone.alpha_[0]
     assert_allclose(together.coef_[2], alone.coef_[0])
 
@@ -217,6 +217,30 @@ def test_identical_huge_columns_and_float32_do_no_harm():
     scorer = BrainAlignmentScorer(alphas=1e-4).fit(huge, Y)
     assert_allclose(scorer.predict(huge), expected, atol=1e-4)
     assert_allclose(scorer.coef_[:, :8], scorer.coef_[:, 8:], rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(9, 40), (16, 40), (300, 8)])
+@pytest.mark.parametrize("unit", [1e-6, 0.3, 1e7])
+def test_the_default_penalties_follow_the_latents_scale(shape, unit):
+    Z, Y = recording(shape[0] + 200, shape[1])
+    Y += Z[:, :5]
+    train, test = slice(shape[0]), slice(shape[0], None)
+    plain, scaled = (
+        BrainAlignmentScorer()
+        .fit(c * Z[train], Y[train])
+        .evaluate(c * Z[test], Y[test])
+        for c in (1, unit)
+    )
+    assert_allclose(scaled.alpha, unit**2 * plain.alpha)
+    assert_allclose(scaled.r, plain.r)
+    assert_allclose(scaled.alignment, plain.alignment)
+
+
+def test_one_latent_in_large_units_does_not_hide_the_others():
+    Z, _ = recording()
+    y = Z[:, 0] - Z[:, 1] + Z[:, 2]
+    Z[:, 0] *= 1e5
+    assert BrainAlignmentScorer().fit(Z[:300], y[:300]).score(Z[300:], y[300:]) > 0.999
 
 
 def test_threads_refitting_and_pickling_change_nothing():

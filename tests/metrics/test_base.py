@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import clone, config_context
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -54,6 +56,24 @@ def test_as_scoring_it_scores_the_transformers(scorer, data, last):
     assert blind < 0.3
     assert seeing > 0.9
     assert not hasattr(scoring, "n_features_in_")
+
+
+@pytest.mark.parametrize("last", [DCIScorer(), Ridge()], ids=repr)
+def test_scoring_sees_through_wrappers(scorer, data, last):
+    X, y = data
+    pipe = make_pipeline(PCA(3), clone(last)).fit(X, y)
+    expected = scorer(pipe[0], X, y)
+    assert expected != pytest.approx(scorer(StandardScaler().fit(X), X, y))
+    frozen = FrozenEstimator(pipe)
+    for wrapped in (
+        frozen,
+        make_pipeline("passthrough", frozen),
+        make_pipeline(pipe[0], FrozenEstimator(pipe[1]), "passthrough"),
+        make_pipeline("passthrough", GridSearchCV(pipe, {}, cv=2).fit(X, y)),
+        FrozenEstimator(GridSearchCV(pipe, {}, cv=2).fit(X, y)),
+        TransformedTargetRegressor(pipe).fit(X, y),
+    ):
+        assert scorer(wrapped, X, y) == pytest.approx(expected)
 
 
 def test_a_second_target_is_routed_to_scoring(scorer, data):
