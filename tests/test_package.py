@@ -9,7 +9,7 @@ import pytest
 import rofl_sk
 from rofl_sk._optional import import_optional
 
-SUBPACKAGES = ["datasets", "flow", "gsm", "metrics", "plotting", "vae"]
+SUBPACKAGES = ["baselines", "datasets", "flow", "gsm", "metrics", "plotting", "vae"]
 
 
 def public_objects():

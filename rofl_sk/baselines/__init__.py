@@ -1,0 +1,6 @@
+"""The classical models of motion processing that a learned model has to beat."""
+
+from rofl_sk.baselines._mt import MSTdNMF, MTPopulation
+from rofl_sk.baselines._random import RandomFeatures
+
+__all__ = ["MSTdNMF", "MTPopulation", "RandomFeatures"]
