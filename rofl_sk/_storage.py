@@ -1,35 +1,19 @@
 """The file that holds a model: safetensors, with the settings as JSON metadata."""
 
+import hashlib
 import json
 import os
-import uuid
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-PathLike = str | os.PathLike[str]
+from rofl_sk._paths import PathLike, as_path, write_atomically
 
 _KEY = "rofl_sk"
-
-
-def write_atomically(path: PathLike, content: bytes) -> None:
-    """Replace the file at `path` whole, or leave it as it was."""
-    target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist.")
-    try:
-        with open(temporary, "xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    finally:
-        temporary.unlink(missing_ok=True)
+_FORMAT_1_KEYS = {"kind", "format_version", "settings"}  # the one without a checksum
 
 
 def _to_json(value: Any) -> Any:
@@ -42,6 +26,16 @@ def _to_json(value: Any) -> Any:
     raise TypeError(f"Cannot save the setting {value!r}: it is not plain data.")
 
 
+def _checksum(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
+    """Return the SHA-256 of the header and each array's name, type, shape and bytes."""
+    digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+        digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
 def save_model(
     path: PathLike,
     kind: str,
@@ -51,24 +45,29 @@ def save_model(
 ) -> None:
     """Write JSON-like `settings` and named `arrays` as format `version` of `kind`."""
     header = {"kind": kind, "format_version": version, "settings": settings}
-    content = safetensors.numpy.save(
-        {name: np.asarray(array, order="C") for name, array in arrays.items()},
-        metadata={_KEY: json.dumps(header, default=_to_json)},
-    )
+    header = json.loads(json.dumps(header, default=_to_json))  # as it will be read
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    header["checksum"] = _checksum(header, arrays)
+    content = safetensors.numpy.save(arrays, metadata={_KEY: json.dumps(header)})
     write_atomically(path, content)
 
 
 def load_model(
     path: PathLike, kind: str, version: int
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Read what `save_model` wrote, in format `version` or an earlier one."""
+    """Read what `save_model` wrote, in format `version` or an earlier one.
+
+    The settings gain the key "format_version", which is the file's own.
+    """
+    path = as_path(path)
     with open(path, "rb"):  # the usual errors for a missing file or a folder
         pass
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             header = json.loads((file.metadata() or {})[_KEY])
-            found, newer = header["kind"], header["format_version"] > version
-            settings = header["settings"]
+            found, written = header["kind"], header["format_version"]
+            newer = written > version
+            settings = header["settings"] | {"format_version": written}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(
@@ -78,7 +77,13 @@ def load_model(
         raise ValueError(f"{path} holds a {found}, not a {kind}.")
     if newer:
         raise ValueError(
-            f"{path} has format version {header['format_version']}, and this release "
-            f"reads up to {version}. Upgrade rofl-sk."
+            f"{path} has format version {written}, and this release reads up to "
+            f"{version}. Upgrade rofl-sk."
+        )
+    unguarded = written == 1 and header.keys() == _FORMAT_1_KEYS
+    if not unguarded and header.pop("checksum", None) != _checksum(header, arrays):
+        raise ValueError(
+            f"{path} is damaged: its contents do not match its checksum. Restore it "
+            "from a copy."
         )
     return settings, arrays

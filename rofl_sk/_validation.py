@@ -1,14 +1,49 @@
 """Checks of arguments that several subpackages share."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from rofl_sk._memory import memory_limit
 
 MAX_BYTES = 2**38
-"""The most memory that one call may ask for: 256 GiB."""
+"""The most memory that one call may ask for on any machine: 256 GiB."""
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def plain(value: Any) -> Any:
+    """Return a NumPy scalar, or those in a tuple, as Python's own.
+
+    Arithmetic on ``np.uint8(17)`` wraps around, and on ``np.float16(45)`` it rounds.
+    """
+    if type(value) is tuple and any(plain(item) is not item for item in value):
+        return tuple(map(plain, value))
+    narrow = np.integer | np.float16 | np.float32 | np.bool_
+    is_narrow = isinstance(value, narrow) and not isinstance(value, np.timedelta64)
+    return value.item() if is_narrow else value
+
+
+def plain_arguments(function: Function) -> Function:
+    """Pass each argument of a function or a method through `plain`."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*map(plain, args), **{k: plain(v) for k, v in kwargs.items()})
+
+    return cast(Function, call)
+
+
+class PlainParamsMixin:
+    """Pass each parameter of an estimator through `plain` as it is set."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value if name.endswith("_") else plain(value))
 
 
 def check_option(value: Any, name: str, options: Collection[Any]) -> None:
@@ -25,15 +60,19 @@ def check_number(
     *,
     integer: bool = False,
     strict: bool = False,
-) -> None:
-    """Refuse all but a finite number from `low` to `high` (between, if `strict`)."""
-    number: Any = value
+) -> Any:
+    """Return a finite number from `low` to `high` (between, if `strict`) as `plain`.
+
+    scikit-learn's `check_scalar` would let NaN through.
+    """
+    number: Any = plain(value)
     if (
-        isinstance(value, Integral if integer else Real)
-        and math.isfinite(number)
+        isinstance(plain(value), Integral if integer else Real)
+        and not isinstance(value, np.timedelta64)
+        and abs(number) < math.inf
         and (low < number < high if strict else low <= number <= high)
     ):
-        return
+        return number
     bounds = f"above {low:g}" if strict else f"of at least {low:g}"
     if high < math.inf:
         bounds += f" and below {high:g}" if strict else f" and at most {high:g}"
@@ -41,18 +80,27 @@ def check_number(
     raise ValueError(f"{name} must be {kind} {bounds}; got {value!r}.")
 
 
-def check_memory(n_bytes: float, what: str, remedy: str) -> None:
-    """Refuse work that would need more than `MAX_BYTES`, before it starts."""
-    if n_bytes > MAX_BYTES:
+def _gibibytes(n_bytes: float) -> str:
+    size = n_bytes / 2**30
+    return f"{size:,.0f} GiB" if size >= 100 else f"{size:.3g} GiB"
+
+
+def check_memory(
+    n_bytes: float, what: str, remedy: str, *, limit: float | None = None
+) -> None:
+    """Refuse work that would need more than `limit`, or than the process can have."""
+    limit = min(MAX_BYTES, memory_limit()) if limit is None else limit
+    if n_bytes > limit:
         raise ValueError(
-            f"{what} would need {n_bytes / 2**30:,.0f} GiB of memory, and the limit "
-            f"is {MAX_BYTES / 2**30:,.0f} GiB. {remedy}"
+            f"{what} would need {_gibibytes(n_bytes)} of memory, and the limit here "
+            f"is {_gibibytes(limit)}. {remedy}"
         )
 
 
-def allocate(shape: tuple[int, ...], dtype: type, remedy: str) -> np.ndarray:
+def allocate(shape: tuple[int, ...], dtype: DTypeLike, remedy: str) -> np.ndarray:
     """Return an empty array, if it is within the memory limit."""
-    n_bytes = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+    shape = tuple(map(int, shape))
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     check_memory(n_bytes, f"An array of shape {shape}", remedy)
     return np.empty(shape, dtype)
 

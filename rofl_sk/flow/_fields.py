@@ -2,8 +2,9 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array
 
+from rofl_sk._arrays import as_array, check_numeric, in_pixel_order
+from rofl_sk._arrays import pixel_names as pixel_names
 from rofl_sk._validation import check_number, check_option, field_size
 
 MAX_SIZE = 4096
@@ -11,9 +12,9 @@ MAX_SIZE = 4096
 
 def check_fields(X: ArrayLike) -> np.ndarray:
     """Return rows or fields of finite flow as float32 of shape (n, 2, size, size)."""
-    X = np.asarray(X)
+    X = as_array(in_pixel_order(X), "flow")
     size = field_size(X.shape)
-    X = check_array(X, dtype=np.float32, allow_nd=True, input_name="flow")
+    X = check_numeric(X, "flow", dtype=np.float32, allow_nd=True)
     return np.reshape(X, (-1, 2, size, size))
 
 
@@ -23,10 +24,3 @@ def check_scale(scale: float | str) -> None:
         check_option(scale, "scale", ["auto"])
     else:
         check_number(scale, "scale", 0, strict=True)
-
-
-def pixel_names(size: int) -> np.ndarray:
-    """Name the columns of a flat field by component, row and column: ``vx_r0_c3``."""
-    pixels = list(np.ndindex(size, size))
-    names = [f"v{axis}_r{i}_c{j}" for axis in "xy" for i, j in pixels]
-    return np.asarray(names, dtype=object)

@@ -1,0 +1,169 @@
+"""The one way in for arrays and tables: masks, nullable types and column labels."""
+
+import math
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import DTypeLike
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+_SEQUENCES = (list, tuple)
+_PLAIN_SCALARS = {int, float, bool}
+
+
+def list_names(names: Iterable[Any], limit: int = 10) -> str:
+    """Join names for a message, cutting a long list short."""
+    labels = [str(name) for name in names]
+    rest = f" and {len(labels) - limit} more" if len(labels) > limit else ""
+    return ", ".join(labels[:limit]) + rest
+
+
+def _with_nan(values: np.ndarray, missing: np.ndarray, name: str, allow: bool) -> Any:
+    """Return a copy of `values` with NaN where they are `missing`, if any are."""
+    if not missing.any():
+        return values
+    if not allow:
+        raise ValueError(
+            f"{name} has masked or missing values (NaN), which are not allowed here. "
+            "Fill them, or leave them out."
+        )
+    return np.where(missing, np.nan, values)
+
+
+def _unwrap(values: Any, name: str, allow: bool) -> Any:
+    """Replace each container that NumPy would misread by a plain array."""
+    if isinstance(values, np.ma.MaskedArray):
+        return _with_nan(np.asarray(values.data), np.ma.getmask(values), name, allow)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    if isinstance(values, _SEQUENCES) and not set(map(type, values)) <= _PLAIN_SCALARS:
+        return [_unwrap(item, name, allow) for item in values]
+    return values
+
+
+def as_array(
+    values: Any, name: str, dtype: DTypeLike | None = None, *, missing: bool = False
+) -> np.ndarray:
+    """Return numbers in any container as an ndarray, without a copy if possible.
+
+    A masked entry, ``pd.NA`` or None means missing. It becomes NaN if `missing`, and
+    is refused otherwise. NaN itself, infinity and the shape are not checked.
+    """
+    if sparse.issparse(values):
+        raise TypeError(f"{name} is sparse, and dense data is required: use toarray().")
+    values = _unwrap(values, name, missing)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(
+            f"The rows of {name} must all have one shape ({error})"
+        ) from error
+    if array.dtype.kind == "O":
+        array = _with_nan(array, np.asarray(pd.isna(array)), name, missing)
+        array = array.astype(np.float64)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must be real.")
+    if array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{name} must hold numbers, not strings, dates or durations; got the "
+            f"dtype {array.dtype}. Convert it first."
+        )
+    return np.asarray(array, dtype)
+
+
+def check_numeric(
+    values: Any, name: str, *, missing: bool = False, **options: Any
+) -> np.ndarray:
+    """Do what `check_array` does with `options`, after `as_array`.
+
+    With `missing`, NaN is allowed too.
+    """
+    options.setdefault("ensure_all_finite", "allow-nan" if missing else True)
+    array = as_array(values, name, missing=missing)
+    return check_array(array, input_name=name, **options)
+
+
+def as_labels(values: Any, name: str) -> np.ndarray:
+    """Return labels of any type, such as trials, as an array. None may be missing."""
+    labels = np.asarray(_unwrap(values, name, False))
+    return _with_nan(labels, np.asarray(pd.isna(labels)), name, False)
+
+
+def column_labels(table: Any) -> pd.Index | None:
+    """Return the labels of a table's columns, of any type, or None for an array."""
+    if isinstance(table, pd.DataFrame | pd.Series):
+        return table.columns if table.ndim == 2 else None
+    columns = getattr(table, "column_names", getattr(table, "columns", None))
+    return None if columns is None else pd.Index(columns)  # pyarrow's or polars'
+
+
+def match_columns(table: Any, labels: Iterable[Any] | None, name: str) -> Any:
+    """Return `table` with its columns in the order of `labels`.
+
+    Columns go by position if either side has no labels. pandas' default labels,
+    0, 1, 2, ..., count as none, unless the other side has those same labels.
+    """
+    given = column_labels(table)
+    if given is None or labels is None:
+        return table
+    wanted = labels if isinstance(labels, pd.Index) else pd.Index(list(labels))
+    if given.equals(wanted):
+        return table
+    if given.is_unique and len(given) == len(wanted) and set(given) == set(wanted):
+        if isinstance(table, pd.DataFrame):
+            return table.iloc[:, given.get_indexer(wanted)]
+        return table.select(list(wanted))  # polars and pyarrow
+    if any(index.equals(pd.RangeIndex(len(index))) for index in (given, wanted)):
+        return table
+    raise ValueError(
+        f"The columns of {name} ({list_names(given)}) are not those expected "
+        f"({list_names(wanted)}). Rename them, or pass an array to match by position."
+    )
+
+
+def pixel_names(size: int) -> np.ndarray:
+    """Name the columns of a flat field by component, row and column: ``vx_r0_c3``."""
+    pixels = list(np.ndindex(size, size))
+    names = [f"v{axis}_r{i}_c{j}" for axis in "xy" for i, j in pixels]
+    return np.asarray(names, dtype=object)
+
+
+def in_pixel_order(X: Any) -> Any:
+    """Put the columns of flow in order, if it is a table that has `pixel_names`."""
+    labels = column_labels(X)
+    if labels is None:
+        return X
+    names = pixel_names(math.isqrt(len(labels) // 2))
+    return match_columns(X, names, "X") if labels.isin(names).any() else X
+
+
+def check_columns(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:
+    """Record the columns of `X` or, unless `reset`, return it in the recorded order.
+
+    Names that are strings follow scikit-learn's rule, which refuses another order.
+    It ignores other labels, such as the numbers of units, so those are matched here.
+    """
+    if reset:
+        estimator._column_labels = column_labels(X)
+    elif not hasattr(estimator, "feature_names_in_"):
+        X = match_columns(X, getattr(estimator, "_column_labels", None), "X")
+    return validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
+def check_features(
+    estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any
+) -> np.ndarray:
+    """Do what `validate_data` does, through `check_columns` and `check_numeric`."""
+    if column_labels(X) is not None:
+        X = check_columns(estimator, X, reset=reset)
+        return check_numeric(X, "X", estimator=estimator, **options)
+    X = check_numeric(X, "X", estimator=estimator, **options)
+    return check_columns(estimator, X, reset=reset)

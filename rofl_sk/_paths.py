@@ -1,0 +1,35 @@
+"""The one way in for paths, and the one way to write a file."""
+
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> Path:
+    """Return `path` with a leading ``~`` expanded."""
+    return Path(os.path.expanduser(path))
+
+
+def write_atomically(path: PathLike, content: bytes) -> None:
+    """Replace the file at `path` whole, or leave it as it was. It keeps its mode."""
+    target = Path(os.path.realpath(as_path(path)))
+    if target.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(
+            f"Cannot write {path}: its folder does not exist. Create {target.parent}."
+        )
+    temporary = target.with_name(f".rofl_sk-{uuid.uuid4().hex[:12]}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            if target.exists():  # first, so that a private file is never on show
+                shutil.copymode(target, temporary)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)

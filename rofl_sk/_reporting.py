@@ -1,0 +1,30 @@
+"""Warnings and progress bars."""
+
+import inspect
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+_LIBRARIES = ("rofl_sk", "sklearn", "skorch", "joblib")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep in the library this is called."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def progress(
+    steps: Iterable[Any] | None, description: str, verbose: int, **options: Any
+) -> tqdm:
+    """Return a bar with the time that remains, which is silent unless `verbose`.
+
+    Iterate over it, or pass no `steps` and a ``total``, and call its ``update``
+    inside a ``with`` block. `options` are tqdm's.
+    """
+    options = {"mininterval": 0.5, "smoothing": 0} | options
+    return tqdm(steps, desc=description, disable=not verbose, **options)
