@@ -140,10 +140,15 @@ class DCIScorer(BaseScorer):
     drop_inactive : bool, default=False
         Whether to leave inactive latents out of the probe and the scores. Kept in,
         dead latents raise completeness.
+    damping : "auto" or float, default="auto"
+        The linear probe puts a ridge penalty on directions of the standardised latents
+        whose singular value is below this share of the largest, so that nearly
+        collinear latents get no huge, opposite weights. "auto" takes 0.03, or a value
+        from 0.001 to 0.1 if that clearly raises the leave-one-out R² in `fit`. With 0,
+        or with no such directions, the probe is ordinary least squares.
     tol : float, default=1e-6
-        The linear probe ignores directions of the standardised latents whose singular
-        value is below this share of the largest. Raise it if nearly collinear latents
-        get huge importances.
+        The linear probe ignores directions whose singular value is below this share of
+        the largest.
     n_repeats : int, default=5
         Real shuffles of each latent, where they are needed.
     n_jobs : int, default=None
@@ -157,6 +162,8 @@ class DCIScorer(BaseScorer):
         The weights of the linear probe; only with ``probe="linear"``.
     intercept_ : ndarray of shape (n_factors,)
         Its intercepts.
+    damping_ : float
+        The damping that it used.
     probes_ : list of regressors
         One for each factor; empty with ``probe="linear"``.
     active_ : ndarray of bool of shape (n_latents,)
@@ -190,6 +197,7 @@ class DCIScorer(BaseScorer):
         average: str = "weighted",
         active_threshold: float = 1e-3,
         drop_inactive: bool = False,
+        damping: str | float = "auto",
         tol: float = 1e-6,
         n_repeats: int = 5,
         n_jobs: int | None = None,
@@ -201,6 +209,7 @@ class DCIScorer(BaseScorer):
         self.average = average
         self.active_threshold = active_threshold
         self.drop_inactive = drop_inactive
+        self.damping = damping
         self.tol = tol
         self.n_repeats = n_repeats
         self.n_jobs = n_jobs
@@ -237,7 +246,10 @@ class DCIScorer(BaseScorer):
         self._target_sd = centered.std(axis=0)
         self._n_samples = len(Z)
         if self.probe == "linear":
-            self._coef = least_squares(Z, self._mean, self._scaling, centered, self.tol)
+            damping = None if self.damping == "auto" else float(self.damping)
+            self._coef, self.damping_ = least_squares(
+                Z, self._mean, self._scaling, centered, self.tol, damping
+            )
             self.probes_ = []
         else:
             latents = self._standardize(Z)
@@ -399,6 +411,8 @@ class DCIScorer(BaseScorer):
         check_option(self.average, "average", ("weighted", "uniform"))
         check_option(self.drop_inactive, "drop_inactive", (False, True))
         check_number(self.active_threshold, "active_threshold", 0, 1)
+        if self.damping != "auto":
+            check_number(self.damping, "damping, if not 'auto',", 0, 1)
         check_number(self.tol, "tol", 1e-7, 1)
         check_number(self.n_repeats, "n_repeats", 1, integer=True)
 

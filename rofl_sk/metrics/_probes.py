@@ -10,17 +10,29 @@ from sklearn.linear_model import Lasso, LassoCV
 
 from rofl_sk.metrics._moments import centered_blocks
 
+USUAL_DAMPING = 0.03
+DAMPINGS = USUAL_DAMPING * 10.0 ** (np.arange(-6, 3) / 4)
+"""The candidates of ``damping="auto"``, from about 0.001 to about 0.1."""
+_R2_PER_DECADE = 0.002  # what a candidate must gain, by its distance from the usual
+
 
 def least_squares(
-    Z: np.ndarray, mean: np.ndarray, weights: np.ndarray, Y: np.ndarray, tol: float
-) -> np.ndarray:
-    """Regress centred targets on the latents, revealing the rank.
+    Z: np.ndarray,
+    mean: np.ndarray,
+    weights: np.ndarray,
+    Y: np.ndarray,
+    tol: float,
+    damping: float | None,
+) -> tuple[np.ndarray, float]:
+    """Regress centred targets on the latents, damping nearly collinear directions.
 
     The latents are standardised by `mean` and `weights` (1 / sd, or 0 to leave one
     out). Directions whose singular value is below `tol` times the largest get no
-    weight, so duplicated latents share theirs evenly.
+    weight, so duplicated latents share theirs evenly. Those below `damping` times the
+    largest get the ridge penalty that lifts them to that value, and the others none.
 
-    Returns the weights of the unscaled latents, of shape (n_targets, n_latents).
+    Returns the weights of the unscaled latents, of shape (n_targets, n_latents), and
+    the damping, which is chosen from `DAMPINGS` if it was None.
     """
     gram = np.zeros((Z.shape[1], Z.shape[1]))
     products = np.zeros((Z.shape[1], Y.shape[1]))
@@ -28,9 +40,48 @@ def least_squares(
         gram += block.T @ block
         products += block.T @ Y[index]
     values, vectors = np.linalg.eigh(gram * np.outer(weights, weights))
-    kept = values > tol**2 * values[-1]
-    basis = weights[:, None] * vectors[:, kept]
-    return (products.T @ basis / values[kept]) @ basis.T
+    largest = values[-1]
+    kept = values > tol**2 * largest
+    values, vectors = values[kept], vectors[:, kept]
+    basis = weights[:, None] * vectors
+    products = basis.T @ products
+    if damping is None:
+        damping = USUAL_DAMPING
+        if (values < damping**2 * largest).any():
+            gains = 1 / np.maximum(values, DAMPINGS[:, None] ** 2 * largest)
+            errors = _leave_one_out(Z, mean, weights, Y, vectors, products, gains)
+            errors += _R2_PER_DECADE * np.abs(np.log10(DAMPINGS / USUAL_DAMPING))
+            damping = float(DAMPINGS[errors.argmin()])
+    return (products.T / np.maximum(values, damping**2 * largest)) @ basis.T, damping
+
+
+def _leave_one_out(
+    Z: np.ndarray,
+    mean: np.ndarray,
+    weights: np.ndarray,
+    Y: np.ndarray,
+    vectors: np.ndarray,
+    products: np.ndarray,
+    gains: np.ndarray,
+) -> np.ndarray:
+    """Return 1 - R², averaged over targets, for each row of `gains`.
+
+    Leaving a row out turns its residual e into e / (1 - h), where h is its leverage.
+    Float32 halves the time, and is enough to choose among candidates.
+    """
+    sd = np.where(Y.any(axis=0), Y.std(axis=0), np.inf)
+    coef = gains.T[:, :, None] * (products / sd)[:, None]
+    coef, vectors, gains = (
+        a.astype(np.float32) for a in (coef.reshape(len(coef), -1), vectors, gains)
+    )
+    errors = np.zeros(len(gains))
+    for index, block in centered_blocks(Z, mean):
+        scores = (block * weights).astype(np.float32) @ vectors
+        fitted = (scores @ coef).reshape(len(scores), len(gains), -1)
+        squares = np.square((Y[index] / sd)[:, None] - fitted).sum(axis=2)
+        spare = np.maximum(1 - 1 / len(Z) - np.square(scores) @ gains.T, 1e-5)
+        errors += (squares / spare**2).sum(axis=0)
+    return errors / (len(Z) * max(1, np.isfinite(sd).sum()))
 
 
 def make_regressor(probe: str | BaseEstimator, random_state: Any) -> BaseEstimator:
