@@ -10,7 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
-from rofl_sk.vae._hardware import has_bfloat16
+from rofl_sk.vae.training._hardware import has_bfloat16
 
 
 def best_seconds(function, repeats=3):

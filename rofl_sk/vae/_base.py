@@ -11,14 +11,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rofl_sk._storage import PathLike, load_model, save_model
-from rofl_sk._validation import check_number, check_option
-from rofl_sk.vae import _inference
-from rofl_sk.vae._checkpoint import FORMAT_VERSION, export_net, import_net
-from rofl_sk.vae._data import Fields, as_array, check_values
-from rofl_sk.vae._hardware import find_device
-from rofl_sk.vae._net import VAENet
-from rofl_sk.vae._recipes import ARCHITECTURES
-from rofl_sk.vae._training import private_random_state, train
+from rofl_sk._validation import check_number
+from rofl_sk.vae._runner import Runner
+from rofl_sk.vae.training._checkpoint import FORMAT_VERSION, export_net, import_net
+from rofl_sk.vae.training._data import Fields, as_array, check_values
+from rofl_sk.vae.training._hardware import find_device
+from rofl_sk.vae.training._net import VAENet
+from rofl_sk.vae.training._train import private_random_state, train
 
 RandomState = int | np.random.RandomState | None
 
@@ -34,7 +33,6 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
     """An encoder and a decoder of flow. `CNVAETransformer` explains the settings."""
 
     _latents: ClassVar[str]
-    _architectures: ClassVar[tuple[str, ...]] = ARCHITECTURES
 
     net_: VAENet
 
@@ -99,7 +97,6 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
         return self
 
     def _train(self, X: ArrayLike, **options: Any) -> VAENet:
-        check_option(self.architecture, "architecture", self._architectures)
         if isinstance(X, pd.DataFrame):  # refuse mixed column names before training
             validate_data(BaseEstimator(), X, skip_check_array=True)
         return train(self.get_params(deep=False), self._latents, X, **options)
@@ -122,10 +119,10 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
         if shape[1:] == (self.n_features_in_,):
             validate_data(self, X, reset=False, skip_check_array=True)
 
-    def _runner(self) -> _inference.Runner:
+    def _runner(self) -> Runner:
         check_is_fitted(self)
         device = find_device(self.device, fall_back=True)
-        return _inference.Runner(self.net_.module_, self.net_.blueprint_, device)
+        return Runner(self.net_.module_, self.net_.blueprint_, device)
 
     def _fields(self, X: ArrayLike) -> Fields:
         self._check_names(X)

@@ -140,7 +140,6 @@ class NVAETransformer(BaseVAE):
     """
 
     _latents = "spatial"
-    _architectures = ("fast", "paper")
 
 
 class CNAETransformer(BaseAutoencoder):

@@ -5,11 +5,11 @@ from numpy.testing import assert_allclose
 from torch.distributions import Normal, kl_divergence
 
 from rofl_sk import ROFLGenerator
-from rofl_sk.vae._cells import Expand, NormalizedConv
-from rofl_sk.vae._hierarchy import Trace
-from rofl_sk.vae._paper import ConvNetwork, Group, Layout
-from rofl_sk.vae._recipes import Blueprint
-from rofl_sk.vae._segmentation import Segmentation
+from rofl_sk.vae.networks import make_blueprint
+from rofl_sk.vae.networks._hierarchy import Trace
+from rofl_sk.vae.networks.fast._segmentation import Segmentation
+from rofl_sk.vae.networks.published._cells import Expand, NormalizedConv
+from rofl_sk.vae.networks.published._ladder import ConvNetwork, Group, Layout
 
 
 def count(*modules):
@@ -18,7 +18,7 @@ def count(*modules):
 
 def outline(*args):
     with torch.device("meta"):
-        return Blueprint(*args).build(0)
+        return make_blueprint(*args).build(0)
 
 
 def test_the_published_network_has_the_published_sizes():
@@ -46,8 +46,8 @@ def test_separable_samplers_keep_large_inputs_affordable():
 
 
 def test_flat_and_hierarchical_fast_networks_have_equal_weights():
-    flat = Blueprint("flat", "fast", 9).build(0).parameters()
-    hierarchical = Blueprint("hierarchical", "fast", 9).build(0).parameters()
+    flat = make_blueprint("flat", "fast", 9).build(0).parameters()
+    hierarchical = make_blueprint("hierarchical", "fast", 9).build(0).parameters()
     assert all(torch.equal(a, b) for a, b in zip(flat, hierarchical, strict=True))
 
 

@@ -4,15 +4,14 @@ import torch
 from numpy.testing import assert_allclose
 from torch.distributions import Normal, kl_divergence
 
-from rofl_sk.vae._hierarchy import Gaussian, Trace
-from rofl_sk.vae._objective import (
-    Objective,
-    Terms,
+from rofl_sk.vae.networks._errors import (
     layered_endpoint_error,
     weighted_endpoint_error,
 )
-from rofl_sk.vae._recipes import annealed_beta, learning_rate
-from rofl_sk.vae._soap import SOAP
+from rofl_sk.vae.networks._hierarchy import Gaussian, Terms, Trace
+from rofl_sk.vae.training._objective import Objective
+from rofl_sk.vae.training._schedule import annealed_beta, learning_rate
+from rofl_sk.vae.training._soap import SOAP
 
 
 def normal(seed, *shape):

@@ -15,7 +15,7 @@ from skorch.callbacks import Callback
 
 from rofl_sk import CNVAETransformer, DCIScorer, ROFLGenerator, vae
 from rofl_sk._storage import load_model, save_model
-from rofl_sk.vae._recipes import Blueprint
+from rofl_sk.vae.networks import make_blueprint
 
 FIXTURES = Path(__file__).parent / "format_1"
 
@@ -123,6 +123,6 @@ def test_the_shipped_model_reaches_the_published_r2():
 )
 def test_networks_too_large_for_a_fixture_keep_their_format_1_layout(key):
     with torch.device("meta"):
-        weights = Blueprint(*key.split("-"), 17).build(0).state_dict()
+        weights = make_blueprint(*key.split("-"), 17).build(0).state_dict()
     layout = repr(sorted((name, tuple(w.shape)) for name, w in weights.items()))
     assert zlib.crc32(layout.encode()) == np.load(FIXTURES / "expected.npz")[key]

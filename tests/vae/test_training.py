@@ -12,7 +12,8 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from skorch.callbacks import Callback, EarlyStopping, Freezer, LRScheduler
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
-from rofl_sk.vae import NVAETransformer, _checkpoint, _hardware, _net
+from rofl_sk.vae import NVAETransformer
+from rofl_sk.vae.training import _checkpoint, _hardware, _net
 
 
 class Interrupt(Callback):

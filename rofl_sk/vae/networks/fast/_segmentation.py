@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rofl_sk.vae._objective import lengths
+from rofl_sk.vae.networks._errors import lengths
 
 RANK = 8
 """Number of learned fields that span the first layer."""

@@ -1,21 +1,9 @@
-"""The training loss: endpoint error plus β times the KL (Eq. 4 and 11)."""
-
-from collections.abc import Sequence
-from typing import NamedTuple
+"""Endpoint errors: the reconstruction terms of the loss."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 _TINY = 1e-20  # keeps the square root's gradient finite at zero
-
-
-class Terms(NamedTuple):
-    """What a network reports about a batch, each as a mean over its fields."""
-
-    distortion: Tensor  # the reconstruction term
-    kl: Tensor  # (n_latents,), in nats
-    penalty: Tensor
-    endpoint_error: Tensor  # per pixel and unweighted, for the history
 
 
 def lengths(flow: Tensor) -> Tensor:
@@ -54,29 +42,3 @@ def layered_endpoint_error(
     typical = totals.sum(dim=0).mean()
     errors = sum_by_layer(lengths(reconstruction - flow))
     return typical * (errors / (totals + 5e-3 * typical)).mean()
-
-
-class Objective(nn.Module):
-    """The loss of a batch. `beta` and `balancing` are set as training goes on.
-
-    With `balancing` at 1, each group's KL is weighted by its size in nats, which
-    spares the groups that are about to fall silent.
-    """
-
-    beta: Tensor
-    balancing: Tensor
-    membership: Tensor
-
-    def __init__(self, group_sizes: Sequence[int]) -> None:
-        super().__init__()
-        membership = torch.block_diag(*[torch.ones(n) for n in group_sizes])
-        self.register_buffer("membership", membership)  # (n_groups, n_latents)
-        # Tensors, so that a compiled step sees new values without compiling again.
-        self.register_buffer("beta", torch.zeros(()))
-        self.register_buffer("balancing", torch.zeros(()))
-
-    def forward(self, terms: Terms) -> Tensor:
-        kl = self.membership @ terms.kl
-        weights = kl.detach() + 0.01
-        weights = 1 + self.balancing * (weights / weights.mean() - 1)
-        return terms.distortion + self.beta * (weights * kl).sum() + terms.penalty

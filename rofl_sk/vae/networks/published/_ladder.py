@@ -5,9 +5,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rofl_sk.vae._cells import Expand, NormalizedConv, down_cell, plain_cells, up_cell
-from rofl_sk.vae._hierarchy import Gaussian, Network, Trace, in_bfloat16, soft_clamp
-from rofl_sk.vae._objective import Terms
+from rofl_sk.vae.networks._hierarchy import (
+    Gaussian,
+    Network,
+    Terms,
+    Trace,
+    in_bfloat16,
+    soft_clamp,
+)
+from rofl_sk.vae.networks.published._cells import (
+    Expand,
+    NormalizedConv,
+    down_cell,
+    plain_cells,
+    up_cell,
+)
 
 
 class Layout(NamedTuple):

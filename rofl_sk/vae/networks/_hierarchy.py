@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rofl_sk.vae._objective import Terms, lengths, weighted_endpoint_error
+from rofl_sk.vae.networks._errors import lengths, weighted_endpoint_error
 
 
 class Gaussian(NamedTuple):
@@ -14,6 +14,15 @@ class Gaussian(NamedTuple):
 
     mean: Tensor
     log_sigma: Tensor
+
+
+class Terms(NamedTuple):
+    """What a network reports about a batch, each as a mean over its fields."""
+
+    distortion: Tensor  # the reconstruction term
+    kl: Tensor  # (n_latents,), in nats
+    penalty: Tensor
+    endpoint_error: Tensor  # per pixel and unweighted, for the history
 
 
 def soft_clamp(x: Tensor, limit: float) -> Tensor:

@@ -12,8 +12,8 @@ from skorch.callbacks import Callback
 from skorch.history import History
 
 from rofl_sk._storage import load_model, save_model
-from rofl_sk.vae._net import Clock, VAENet, make_net
-from rofl_sk.vae._recipes import Blueprint
+from rofl_sk.vae.networks import make_blueprint
+from rofl_sk.vae.training._net import Clock, VAENet, make_net
 
 FORMAT_VERSION = 1
 _KIND = "training checkpoint"
@@ -37,7 +37,7 @@ def _under(prefix: str, arrays: Arrays) -> dict[str, torch.Tensor]:
 def export_net(net: VAENet) -> tuple[dict[str, Any], Arrays]:
     """Return all but the optimiser's state, as JSON-like data and arrays."""
     state = {
-        "blueprint": net.blueprint_._asdict(),
+        "blueprint": net.blueprint_.describe(),
         "clock": asdict(net.clock_),
         "history": net.history.to_list(),
     }
@@ -55,7 +55,7 @@ def _restore(net: VAENet, state: dict[str, Any], arrays: Arrays) -> None:
 
 def import_net(state: dict[str, Any], arrays: Arrays) -> VAENet:
     """Rebuild the net that `export_net` described."""
-    blueprint = Blueprint(**state["blueprint"])
+    blueprint = make_blueprint(**state["blueprint"])
     blueprint.check_memory(batch_size=1)
     net = make_net(blueprint, state["clock"]["seed"])
     _restore(net, state, arrays)

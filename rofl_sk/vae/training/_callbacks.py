@@ -9,9 +9,9 @@ from skorch.callbacks import Callback
 from torch import Tensor
 from tqdm import tqdm
 
-from rofl_sk.vae._net import VAENet
-from rofl_sk.vae._objective import Terms
-from rofl_sk.vae._recipes import annealed_beta, is_annealing, learning_rate, recipe_for
+from rofl_sk.vae.networks._hierarchy import Terms
+from rofl_sk.vae.training._net import VAENet
+from rofl_sk.vae.training._schedule import annealed_beta, is_annealing, learning_rate
 
 ACTIVE_KL = 0.1
 """A latent is active when its mean KL exceeds this many nats."""
@@ -23,7 +23,7 @@ def _midpoint(net: VAENet) -> float:
 
 
 def _warm_up(net: VAENet) -> float:
-    return recipe_for(net.blueprint_.architecture).warm_up
+    return net.blueprint_.family.recipe.warm_up
 
 
 class KLAnnealing(Callback):

@@ -2,7 +2,6 @@
 
 import math
 import time
-from contextlib import nullcontext
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,13 @@ from sklearn.utils import check_random_state
 from skorch.callbacks import EarlyStopping, LRScheduler, ProgressBar
 
 from rofl_sk._validation import check_number, check_option
-from rofl_sk.vae import _callbacks
-from rofl_sk.vae._checkpoint import Checkpoint
-from rofl_sk.vae._data import Fields
-from rofl_sk.vae._hardware import find_device, has_bfloat16, one_thread
-from rofl_sk.vae._net import Plan, VAENet, agree, make_net
-from rofl_sk.vae._recipes import Blueprint, recipe_for
+from rofl_sk.vae.networks import make_blueprint
+from rofl_sk.vae.networks._family import Blueprint, Recipe
+from rofl_sk.vae.training import _callbacks
+from rofl_sk.vae.training._checkpoint import Checkpoint
+from rofl_sk.vae.training._data import Fields
+from rofl_sk.vae.training._hardware import find_device, has_bfloat16, use_threads
+from rofl_sk.vae.training._net import Plan, VAENet, agree, make_net
 
 Settings = dict[str, Any]
 """An estimator's parameters. Those of an autoencoder have no "beta"."""
@@ -56,9 +56,8 @@ def _check_settings(settings: Settings) -> None:
         )
 
 
-def _make_plan(settings: Settings, n: int, endless: bool) -> Plan:
+def _make_plan(settings: Settings, recipe: Recipe, n: int, endless: bool) -> Plan:
     _check_settings(settings)
-    recipe = recipe_for(settings["architecture"])
     device = find_device(settings["device"])
     beta = settings.get("beta")
     if beta is None and "beta" in settings:
@@ -67,7 +66,7 @@ def _make_plan(settings: Settings, n: int, endless: bool) -> Plan:
     steps_per_epoch = math.ceil(n / batch_size)
     epochs, max_time = settings["max_epochs"], settings["max_time"]
     if epochs is None and max_time is None:
-        epochs = recipe.default_epochs(steps_per_epoch)
+        epochs = recipe._default_epochs(steps_per_epoch)
     precision, compiled = settings["precision"], settings["compile"]
     worth_compiling = device.type == "cuda" and not endless
     plan = Plan(
@@ -98,7 +97,15 @@ def _checkpoint_path(
     random_state = settings["random_state"]
     schedule = plan.beta, plan.lr, plan.batch_size, plan.max_steps, plan.max_time
     arithmetic = plan.bfloat16, plan.n_ranks
-    run = repr((tuple(blueprint), schedule, arithmetic, len(fields), fields.checksum()))
+    run = repr(
+        (
+            tuple(blueprint.describe().values()),
+            schedule,
+            arithmetic,
+            len(fields),
+            fields.checksum(),
+        )
+    )
     name = joblib.hash(
         [run, None if random_state is None else check_random_state(random_state)]
     )
@@ -121,7 +128,7 @@ def _make_callbacks(
             callbacks.append(Checkpoint(path, settings["random_state"] is not None))
         if plan.rank == 0 and settings["verbose"]:
             callbacks.append(_callbacks.ProgressBar())
-        if plan.device.type == "cpu" and settings["architecture"] != "fast":
+        if plan.device.type == "cpu" and blueprint.family.slow_on_cpu:
             callbacks.append(_callbacks.TimeEstimate(bool(settings["verbose"])))
     return callbacks + list(settings["callbacks"] or [])
 
@@ -137,16 +144,16 @@ def train(
     """Train a new net on `X`, or a copy of the `previous` one."""
     start = time.perf_counter()
     fields = Fields(X, previous.blueprint_.size if previous else None)
-    plan = _make_plan(settings, len(fields), endless)
-    blueprint = Blueprint(latents, settings["architecture"], fields.size)
-    if previous and previous.blueprint_ != blueprint:
+    blueprint = make_blueprint(latents, settings["architecture"], fields.size)
+    plan = _make_plan(settings, blueprint.family.recipe, len(fields), endless)
+    if previous and previous.blueprint_.describe() != blueprint.describe():
         raise ValueError(
-            f"partial_fit cannot go on with {blueprint.architecture!r} from a model "
-            f"with architecture={previous.blueprint_.architecture!r}. Call fit."
+            f"partial_fit cannot go on with {blueprint.family.name!r} from a model "
+            f"with architecture={previous.blueprint_.family.name!r}. Call fit."
         )
     blueprint.check_memory(plan.batch_size)
     callbacks = _make_callbacks(settings, blueprint, plan, fields)
-    threads = one_thread() if blueprint.architecture == "fast" else nullcontext()
+    threads = use_threads(blueprint.family.threads)
     with threads, torch.enable_grad(), torch.autocast(plan.device.type, enabled=False):
         if previous:
             net = deepcopy(previous)

@@ -39,10 +39,10 @@ def fits_on_gpu(n_bytes: int, device: torch.device) -> bool:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
+def use_threads(n: int | None) -> Iterator[None]:
     """Make sums round alike in the main process and in a parallel search's workers."""
     before = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(n or before)
     try:
         yield
     finally:

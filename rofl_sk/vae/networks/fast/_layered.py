@@ -12,9 +12,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rofl_sk.vae._hierarchy import Gaussian, Network, Trace, in_bfloat16, soft_clamp
-from rofl_sk.vae._objective import layered_endpoint_error
-from rofl_sk.vae._segmentation import Layers, Segmentation
+from rofl_sk.vae.networks._errors import layered_endpoint_error
+from rofl_sk.vae.networks._hierarchy import (
+    Gaussian,
+    Network,
+    Trace,
+    in_bfloat16,
+    soft_clamp,
+)
+from rofl_sk.vae.networks.fast._segmentation import Layers, Segmentation
 
 _WIDTH, _DEPTH = 64, 2  # of each encoder
 _PRIOR_GAIN = 0.1

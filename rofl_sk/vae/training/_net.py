@@ -15,10 +15,12 @@ from skorch import NeuralNet
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from rofl_sk.vae._data import Fields, shuffled_batches
-from rofl_sk.vae._hardware import fits_on_gpu
-from rofl_sk.vae._objective import Objective, Terms
-from rofl_sk.vae._recipes import Blueprint, recipe_for
+from rofl_sk.vae.networks._family import Blueprint
+from rofl_sk.vae.networks._hierarchy import Terms
+from rofl_sk.vae.training._data import Fields, shuffled_batches
+from rofl_sk.vae.training._hardware import fits_on_gpu
+from rofl_sk.vae.training._objective import Objective
+from rofl_sk.vae.training._soap import SOAP
 
 
 class Plan(NamedTuple):
@@ -78,6 +80,13 @@ class VAENet(NeuralNet):
 
     def initialize_criterion(self) -> Self:
         self.criterion_ = Objective(self.module_.group_sizes).float()
+        return self
+
+    def initialize_optimizer(self, triggered_directly: Any = None) -> Self:
+        if self.optimizer is None:
+            self.optimizer_ = SOAP(self.module_.parameters(), self.lr, 0.01)
+        else:
+            self.optimizer_ = self.optimizer(self.module_, self.lr)
         return self
 
     def get_default_callbacks(self) -> list[Any]:
@@ -144,7 +153,7 @@ class VAENet(NeuralNet):
     @property
     def step_size(self) -> float:
         """The share of the schedule that a step takes, when steps are counted."""
-        nominal = recipe_for(self.blueprint_.architecture).steps
+        nominal = self.blueprint_.family.recipe.steps
         return 1 / (nominal if self.plan_.endless else self.plan_.max_steps)
 
     def _tick(self, seconds: float) -> None:
@@ -211,13 +220,12 @@ class VAENet(NeuralNet):
 
 def make_net(blueprint: Blueprint, seed: int) -> VAENet:
     """Return an untrained net."""
-    recipe = recipe_for(blueprint.architecture)
+    recipe = blueprint.family.recipe
     net = VAENet(
         partial(blueprint.build, seed),
         Objective,
         optimizer=recipe.optimizer,
         lr=recipe.lr,
-        optimizer__weight_decay=recipe.weight_decay,
         train_split=None,
         verbose=0,
     ).initialize()

@@ -10,10 +10,10 @@ from sklearn.utils import gen_batches
 from torch import Tensor
 
 from rofl_sk._validation import allocate, check_out
-from rofl_sk.vae._data import Fields, to_tensor
-from rofl_sk.vae._hierarchy import Network
-from rofl_sk.vae._objective import lengths
-from rofl_sk.vae._recipes import Blueprint
+from rofl_sk.vae.networks._errors import lengths
+from rofl_sk.vae.networks._family import Blueprint
+from rofl_sk.vae.networks._hierarchy import Network
+from rofl_sk.vae.training._data import Fields, to_tensor
 
 _BATCH_BYTES = 2**29
 _REMEDY = "Work in parts, or give transform() a memory-mapped array as `out`."
