@@ -1,6 +1,7 @@
 """The estimator that draws scenes and renders their optic flow."""
 
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -8,11 +9,25 @@ import pandas as pd
 from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Bunch, Tags, check_array, check_random_state, gen_batches
-from sklearn.utils.validation import validate_data
+from sklearn.utils import Bunch, Tags, check_random_state, gen_batches
 
-from rofl_sk._validation import allocate, check_number, check_option, check_out
-from rofl_sk.flow._fields import MAX_SIZE, pixel_names
+from rofl_sk._arrays import (
+    check_columns,
+    check_numeric,
+    column_labels,
+    match_columns,
+    pixel_names,
+)
+from rofl_sk._fitting import atomic_fit
+from rofl_sk._validation import (
+    PlainParamsMixin,
+    allocate,
+    check_number,
+    check_option,
+    check_out,
+    plain_arguments,
+)
+from rofl_sk.flow._fields import MAX_SIZE
 from rofl_sk.flow._render import render_depth, render_flow, render_masks
 from rofl_sk.flow._scenes import (
     CATEGORIES,
@@ -20,6 +35,7 @@ from rofl_sk.flow._scenes import (
     check_finite,
     check_scenes,
     draw_scenes,
+    sort_objects,
     to_cartesian,
     to_polar,
 )
@@ -38,7 +54,7 @@ def _allocate(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     return allocate(shape, dtype, remedy)
 
 
-class ROFLGenerator(TransformerMixin, BaseEstimator):
+class ROFLGenerator(PlainParamsMixin, TransformerMixin, BaseEstimator):
     """Retinal optic flow with known causes (Vafaii, Yates and Butts, 2023).
 
     An observer looks at a wall at Z = 1, with flat discs in front of it. `sample`
@@ -62,6 +78,11 @@ class ROFLGenerator(TransformerMixin, BaseEstimator):
     factors : {"cartesian", "polar"}, default="cartesian"
         The coordinates of the factors that `sample` returns, and of plain arrays
         given to the other methods. A DataFrame's column names speak for themselves.
+    object_order : {"drawn", "left_to_right"}, default="drawn"
+        How `sample` numbers the objects of a scene. As drawn, nothing in the flow
+        tells which is object 0, so no model can be scored on them. "left_to_right"
+        goes by their centres on the retina, and from the bottom up within a column of
+        pixels. A pursued object stays object 0. The flow is the same either way.
     n_jobs : int, default=None
         Number of threads. It does not change the result.
     random_state : int, RandomState instance or None, default=None
@@ -86,6 +107,8 @@ class ROFLGenerator(TransformerMixin, BaseEstimator):
     True
     """
 
+    object_order = "drawn"  # for pickles that lack the setting
+
     def __init__(
         self,
         category: str = "fixate",
@@ -95,6 +118,7 @@ class ROFLGenerator(TransformerMixin, BaseEstimator):
         object_radius: float = 0.25,
         *,
         factors: str = "cartesian",
+        object_order: str = "drawn",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -104,17 +128,20 @@ class ROFLGenerator(TransformerMixin, BaseEstimator):
         self.fov = fov
         self.object_radius = object_radius
         self.factors = factors
+        self.object_order = object_order
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @atomic_fit
     def fit(self, X: ArrayLike | None = None, y: None = None) -> Self:
         """Check the settings, and the factors `X` if given. Nothing is learned."""
         world = self._world()
         if X is not None:
             self._read_factors(world, X)
-            validate_data(self, X, skip_check_array=True)
+            check_columns(self, X, reset=True)
         return self
 
+    @plain_arguments
     def sample(
         self, n_samples: int = 1, *, out: np.ndarray | None = None
     ) -> tuple[np.ndarray, pd.DataFrame]:
@@ -135,29 +162,18 @@ class ROFLGenerator(TransformerMixin, BaseEstimator):
         y : DataFrame of shape (n_samples, n_factors)
             The factors of each scene.
         """
-        world = self._world()
         check_number(n_samples, "n_samples", 1, integer=True)
-        shape = (n_samples, 2 * self.size**2)
-        if out is not None:
-            check_out(out, shape)
-        X = _allocate(shape, np.float32) if out is None else out
-        names = world.factor_names(self.factors == "polar")
-        y = _allocate((n_samples, len(names)), np.float64)
-        seed = check_random_state(self.random_state).randint(2**31, size=4).tolist()
+        return self._draw([n_samples], out)[0]
 
-        def fill(rows: slice) -> None:
-            rng = np.random.default_rng([*seed, rows.start])
-            scenes = draw_scenes(world, _chunk_rows(world), rng)[: len(y[rows])]
-            render_flow(world, scenes, X[rows])
-            y[rows] = to_polar(world, scenes) if self.factors == "polar" else scenes
-
-        self._each_chunk(world, n_samples, fill)
-        return X, pd.DataFrame(y, columns=names, copy=False)
-
+    @plain_arguments
     def sample_splits(
         self, n_samples: int = 750_000, *, out: np.ndarray | None = None
     ) -> Bunch:
         """Draw scenes and split them 80 / 10 / 10, as the paper does.
+
+        Each part has its own random stream, and the training part's is that of
+        `sample`. So whatever the sizes, no validation or test scene is ever among the
+        scenes of another part, or of `sample`.
 
         Parameters
         ----------
@@ -172,14 +188,9 @@ class ROFLGenerator(TransformerMixin, BaseEstimator):
             ``train``, ``validation`` and ``test``, each an ``(X, y)`` pair.
         """
         check_number(n_samples, "n_samples", 10, integer=True)
-        X, y = self.sample(n_samples, out=out)
         tenth = n_samples // 10
-        parts = {
-            "train": slice(-2 * tenth),
-            "validation": slice(-2 * tenth, -tenth),
-            "test": slice(-tenth, None),
-        }
-        return Bunch(**{name: (X[rows], y.iloc[rows]) for name, rows in parts.items()})
+        train, validation, test = self._draw([n_samples - 2 * tenth, tenth, tenth], out)
+        return Bunch(train=train, validation=validation, test=test)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Render the flow of given factors.
@@ -229,6 +240,7 @@ class ROFLGenerator(TransformerMixin, BaseEstimator):
     def _world(self) -> World:
         check_option(self.category, "category", CATEGORIES)
         check_option(self.factors, "factors", ("cartesian", "polar"))
+        check_option(self.object_order, "object_order", ("drawn", "left_to_right"))
         check_number(
             self.n_objects,
             f"n_objects of category {self.category!r}",
@@ -243,21 +255,64 @@ class ROFLGenerator(TransformerMixin, BaseEstimator):
             self.category, self.n_objects, self.size, self.fov, self.object_radius
         )
 
+    def _draw(
+        self, sizes: list[int], out: np.ndarray | None
+    ) -> list[tuple[np.ndarray, pd.DataFrame]]:
+        """Draw parts of these sizes, one after another in the same arrays."""
+        world = self._world()
+        shape = (sum(sizes), 2 * self.size**2)
+        if out is not None:
+            check_out(out, shape)
+        X = _allocate(shape, np.float32) if out is None else out
+        names = world.factor_names(self.factors == "polar")
+        y = _allocate((len(X), len(names)), np.float64)
+        seed = check_random_state(self.random_state).randint(2**31, size=4).tolist()
+        parts = []
+        for stream, (start, stop) in enumerate(pairwise([0, *accumulate(sizes)])):
+            flow, factors = X if len(sizes) == 1 else X[start:stop], y[start:stop]
+            self._fill(world, flow, factors, seed, (stream,) if stream else ())
+            table = pd.DataFrame(factors, range(start, stop), names, copy=False)
+            parts.append((flow, table))
+        return parts
+
+    def _fill(
+        self,
+        world: World,
+        X: np.ndarray,
+        y: np.ndarray,
+        seed: list[int],
+        stream: tuple[int, ...],
+    ) -> None:
+        def fill(rows: slice) -> None:
+            rng = np.random.default_rng([*seed, rows.start, *stream])
+            scenes = draw_scenes(world, _chunk_rows(world), rng)[: len(y[rows])]
+            if self.object_order == "left_to_right":
+                scenes = sort_objects(world, scenes)
+            render_flow(world, scenes, X[rows])
+            y[rows] = to_polar(world, scenes) if self.factors == "polar" else scenes
+
+        self._each_chunk(world, len(X), fill)
+
     def _read_factors(self, world: World, X: Any) -> np.ndarray:
         """Return checked Cartesian factors in the standard column order."""
         polar = self.factors == "polar"
-        if isinstance(X, pd.DataFrame) and any(isinstance(c, str) for c in X.columns):
-            if set(X.columns) == set(world.factor_names(not polar)):
+        labels = column_labels(X)
+        if labels is not None and any(isinstance(label, str) for label in labels):
+            if set(labels) == set(world.factor_names(not polar)):
                 polar = not polar
             expected = world.factor_names(polar)
-            if set(X.columns) != set(expected):
+            if set(labels) != set(expected):
                 raise ValueError(
                     f"The factors' columns must be {expected}. Missing: "
-                    f"{[name for name in expected if name not in X.columns]}; "
-                    f"unexpected: {[n for n in X.columns if n not in expected]}."
+                    f"{[name for name in expected if name not in labels]}; "
+                    f"unexpected: {[n for n in labels if n not in expected]}."
                 )
-            X = X[expected]
-        factors = check_array(X, dtype=np.float64, ensure_all_finite=False)
+            X = match_columns(X, expected, "X")
+        else:
+            X = match_columns(X, range(len(world.factor_names())), "X")
+        factors = check_numeric(
+            X, "X", missing=True, dtype=np.float64, ensure_all_finite=False
+        )
         check_finite(factors)
         names = world.factor_names(polar)
         if factors.shape[1] != len(names):

@@ -99,6 +99,23 @@ def to_cartesian(world: World, polar: np.ndarray) -> np.ndarray:
     return factors
 
 
+def sort_objects(world: World, factors: np.ndarray) -> np.ndarray:
+    """Renumber the objects by the column, the row and the depth of their centres.
+
+    A pursued object keeps its number.
+    """
+    positions = world.position_columns[world.category == "pursuit" :]
+    if len(positions) < 2:
+        return factors
+    first, shape = positions[0].start, (len(factors), len(positions), 6)
+    x, y, depth = to_polar(world, factors)[:, first:].reshape(shape).T[:3]
+    pixel = np.radians(2 * world.fov) / (world.size - 1)
+    column, row = np.rint((np.array([x, y]) + np.radians(world.fov)) / pixel)
+    order = np.lexsort((depth.T, row.T, column.T))[..., None]
+    objects = np.take_along_axis(factors[:, first:].reshape(shape), order, axis=1)
+    return np.hstack([factors[:, :first], objects.reshape(len(factors), -1)])
+
+
 def _velocities(
     speed: np.ndarray, cos_theta: np.ndarray, sin_theta: np.ndarray, phi: np.ndarray
 ) -> np.ndarray:
@@ -118,7 +135,7 @@ def _refuse(broken: np.ndarray, rule: str) -> None:
 
 def check_finite(factors: np.ndarray) -> None:
     """Name the rows that hold NaN or infinity."""
-    _refuse(~np.isfinite(factors).all(axis=1), "no factor may be NaN or inf")
+    _refuse(~np.isfinite(factors).all(axis=1), "no factor may be NaN or inf, or masked")
 
 
 def check_scenes(world: World, factors: np.ndarray) -> None:

@@ -265,14 +265,59 @@ def test_an_integer_seed_repeats_and_a_random_state_moves_on():
         assert (first != ROFLGenerator(random_state=other).sample(10)[1]).all(axis=None)
 
 
-def test_the_splits_are_the_sample_in_three_parts():
-    generator = ROFLGenerator(random_state=0)
-    X, y = generator.sample(105)
-    splits = generator.sample_splits(105)
+def test_the_splits_fill_one_array_and_start_with_the_sample():
+    generator, out = ROFLGenerator(random_state=0), np.empty((105, 578), np.float32)
+    splits = generator.sample_splits(105, out=out)
     flows, factors = zip(splits.train, splits.validation, splits.test, strict=True)
     assert list(map(len, flows)) == list(map(len, factors)) == [85, 10, 10]
-    assert_array_equal(np.concatenate(flows), X)
-    assert_array_equal(pd.concat(factors), y)
+    assert_array_equal(np.concatenate(flows), out)
+    assert_array_equal(generator.transform(pd.concat(factors)), out)
+    assert pd.concat(factors).index.tolist() == list(range(105))
+    assert_array_equal(flows[0], generator.sample(85)[0])
+
+
+def test_no_scene_changes_its_part_with_the_size_of_the_splits():
+    generator = ROFLGenerator(size=5, random_state=0)
+    seen = {"train": set(generator.sample(9000)[1].fix_x)}
+    for n_samples in (100, 4500, 9000):
+        for name, (_, y) in generator.sample_splits(n_samples).items():
+            seen.setdefault(name, set()).update(y.fix_x)
+    assert len(set.union(*seen.values())) == sum(map(len, seen.values())) == 10_800
+
+
+def test_a_seed_keeps_its_scenes():
+    y = ROFLGenerator(n_objects=2, random_state=0).sample(2000)[1]
+    assert_allclose(
+        y.iloc[[0, -1], [0, -1]],
+        [[0.107226, -0.493289], [-0.236647, -0.055189]],
+        atol=1e-6,
+    )
+
+
+@pytest.mark.parametrize(("category", "size"), [("fixate", 17), ("pursuit", 8)])
+def test_objects_can_be_numbered_from_left_to_right(category, size):
+    drawn = ROFLGenerator(category, 3, size, factors="polar", random_state=0)
+    ordered = clone(drawn).set_params(object_order="left_to_right")
+    (X, y), (X_ordered, y_ordered) = drawn.sample(300), ordered.sample(300)
+    assert_array_equal(X_ordered, X)
+    kept = 5 + 6 * (category == "pursuit")
+    for before, after in zip(y.to_numpy(), y_ordered.to_numpy(), strict=True):
+        objects = sorted(before[kept:].reshape(-1, 6).round(9).tolist())
+        assert_allclose(after, [*before[:kept], *np.ravel(objects)], atol=1e-8)
+
+
+def test_narrow_integers_give_the_scenes_of_python_integers():
+    narrow = ROFLGenerator(n_objects=np.uint8(2), size=np.uint8(17), random_state=0)
+    plain = ROFLGenerator(n_objects=2, random_state=0)
+    assert_array_equal(narrow.sample(np.uint8(200))[0], plain.sample(200)[0])
+    assert len(narrow.sample_splits(np.int8(120)).train[0]) == 96
+
+
+def test_a_masked_factor_is_refused_by_its_row():
+    y = np.ma.array(ROFLGenerator(random_state=0).sample(3)[1])
+    y[1, 4] = np.ma.masked
+    with pytest.raises(ValueError, match=r"rows \[1\].*masked"):
+        ROFLGenerator().transform(y)
 
 
 def test_a_memory_mapped_array_is_filled_chunk_by_chunk(tmp_path, fixate_1):
@@ -295,6 +340,7 @@ def test_a_memory_mapped_array_is_filled_chunk_by_chunk(tmp_path, fixate_1):
         lambda y: y.astype("Float64"),
         lambda y: y.round(8),
         lambda y: pd.DataFrame(y.to_numpy()),
+        lambda y: pd.DataFrame(y.to_numpy()).iloc[:, ::-1],
         lambda y: y.to_numpy(np.float32),
         lambda y: y.to_numpy().tolist(),
         lambda y: y.to_numpy()[::-1].copy()[::-1],
