@@ -1,5 +1,6 @@
 """The mixture of Gaussian scale mixtures, and the model of V1 that it gives."""
 
+from rofl_sk.gsm._displays import annulus, bar_display, flankers, grating
 from rofl_sk.gsm._experiments import (
     bar_saliency,
     size_tuning,
@@ -9,10 +10,11 @@ from rofl_sk.gsm._experiments import (
 from rofl_sk.gsm._filters import CenterSurroundFilters, equalize_contrast
 from rofl_sk.gsm._mixture import GSMMixture
 from rofl_sk.gsm._neurons import ModelNeurons
-from rofl_sk.gsm._stimuli import annulus, bar_display, flankers, grating
+from rofl_sk.gsm._solver import ECMResult, solve_ecm
 
 __all__ = [
     "CenterSurroundFilters",
+    "ECMResult",
     "GSMMixture",
     "ModelNeurons",
     "annulus",
@@ -22,6 +24,7 @@ __all__ = [
     "flankers",
     "grating",
     "size_tuning",
+    "solve_ecm",
     "surround_orientation_tuning",
     "surround_position_tuning",
 ]

@@ -27,8 +27,8 @@ def invert(covariance: np.ndarray, noise: np.ndarray) -> Precision:
 
 def energy(x: np.ndarray, precision: Precision) -> np.ndarray:
     """Return λ = sqrt(x' C⁻¹ x + floor) for each row of `x`."""
-    white = x @ precision.factor
-    return np.sqrt(np.einsum("ij,ij->i", white, white) + precision.floor)
+    white = precision.factor.T @ x.T
+    return np.sqrt(np.einsum("ij,ij->j", white, white) + precision.floor)
 
 
 def log_density_and_weight(

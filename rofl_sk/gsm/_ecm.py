@@ -1,202 +1,214 @@
 """Expectation conditional maximisation for a mixture of GSMs (Text S2)."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import count, islice
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 
-from rofl_sk.gsm._density import invert
-from rofl_sk.gsm._inference import Parameters, batches, e_step, row_slices
-from rofl_sk.gsm._layout import Layout, Tie
-from rofl_sk.gsm._m_step import (
-    Group,
-    conjugate_gradient_step,
-    evaluate,
-    expanded_step,
-    jitter,
-)
+from rofl_sk._reporting import progress, warn
+from rofl_sk._validation import check_memory, check_number, check_option
+from rofl_sk.gsm._batches import Batches, threaded_batches
+from rofl_sk.gsm._distribution import Parameters, e_step, infer, invert_all
+from rofl_sk.gsm._extrapolation import extrapolate
+from rofl_sk.gsm._layout import Layout
+from rofl_sk.gsm._m_step import Group, conjugate_gradient_step, expanded_step, scatter
+from rofl_sk.gsm._starts import carry_over, initialize, noise_variance, second_moment
 
 _EMPTY = 1e-10  # a covariance with less responsibility than this, in rows, is kept
 _CYCLES_PER_JUMP = 4
-_MAX_JUMP = 1.0  # the most that an extrapolation changes the logarithm of a parameter
-_TINY = np.finfo(float).tiny
+_QUIET_SECONDS = 10.0  # how long a fit runs before verbose="auto" shows a bar
+
+
+class Settings(NamedTuple):
+    """How to fit; the fields are arguments of `solve_ecm`."""
+
+    solver: str = "fixed-point"
+    reg_covar: float = 1e-12
+    tol: float = 1e-4
+    max_iter: int = 200
+    n_init: int = 1
+    random_state: Any = None
+    verbose: int | str = "auto"
+
+    def check(self) -> None:
+        """Refuse settings that are out of range."""
+        check_option(self.solver, "solver", ["fixed-point", "cg"])
+        check_number(self.reg_covar, "reg_covar", 1e-30)
+        check_number(self.tol, "tol", 0)
+        check_number(self.max_iter, "max_iter", 1, integer=True)
+        check_number(self.n_init, "n_init", 1, integer=True)
+        if self.verbose != "auto":
+            check_number(self.verbose, 'verbose, unless "auto",', 0, integer=True)
 
 
 class Solution(NamedTuple):
-    """The outcome of `run_ecm`."""
+    """The outcome of `fit_mixture`."""
 
     parameters: Parameters
     history: list[float]  # the mean log-likelihood after each cycle
     converged: bool
 
 
-class _State:
-    """Parameters, with what they imply for every row, kept in step.
+class _Statistics(NamedTuple):
+    """All that the fixed-point step needs to know of the rows."""
 
-    A sub-cycle changes one covariance, so only that group's density is computed again.
+    log_likelihood: float  # its mean
+    counts: np.ndarray  # Σ Q, (n_components,)
+    scatters: list[np.ndarray]  # Σ r w x x', for each group
+
+
+def _collect(batches: Batches, layout: Layout, parameters: Parameters) -> _Statistics:
+    """Run the E-step in one pass over the rows, keeping nothing for any of them."""
+    precisions = invert_all(layout, parameters)
+    noises = [parameters.noise[columns] for columns in layout.columns]
+
+    def sums(_: slice, batch: np.ndarray) -> list[np.ndarray]:
+        found = e_step(batch, layout, parameters.weights, precisions)
+        weights = found.responsibilities * found.row_weights
+        scatters = map(scatter, found.outputs, weights, noises)
+        return [found.log_likelihood.sum(), found.posterior.sum(axis=1), *scatters]
+
+    total, counts, *scatters = batches.sum(sums)
+    return _Statistics(float(total / len(batches.X)), counts, scatters)
+
+
+def _maximize(found: _Statistics, layout: Layout, old: Parameters) -> Parameters:
+    """Update the priors (S5), and take a fixed-point step on each free covariance."""
+    covariances = list(old.covariances)
+    for tie in layout.ties:
+        total = (found.counts @ layout.members)[tie.groups].sum()
+        if total >= _EMPTY:
+            update = tie.pool(np.array([found.scatters[g] for g in tie.groups])) / total
+            new = expanded_step(tie, old.covariances[tie.groups[0]], update)
+            for group, covariance in zip(tie.groups, new, strict=True):
+                covariances[group] = covariance
+    weights = layout.prior_tie @ found.counts / found.counts.sum()
+    return Parameters(weights, covariances, old.noise)
+
+
+def _fixed_point_cycles(
+    batches: Batches, layout: Layout, parameters: Parameters, tol: float
+) -> Iterator[tuple[Parameters, float]]:
+    """Yield the start and each cycle's parameters, with their mean log-likelihood.
+
+    Every fourth cycle extrapolates, unless that would gain no more than `tol`.
     """
-
-    def __init__(self, X: np.ndarray, layout: Layout, parameters: Parameters) -> None:
-        self.X, self.layout = X, layout
-        self._log_densities = np.empty((len(layout.columns), len(X)))
-        self._row_weights = np.empty_like(self._log_densities)
-        self._posterior = np.empty((len(layout.members), len(X)))
-        self.move_to(parameters)
-
-    def move_to(self, parameters: Parameters) -> None:
-        """Replace all parameters."""
-        self.parameters = parameters
-        for group in range(len(self.layout.columns)):
-            self._evaluate(group)
-        self._e_step()
-
-    def cycle(self, solver: str) -> None:
-        """Update the priors and each free covariance, with a full E-step after each."""
-        for tie in self.layout.ties:
-            weights = self.layout.prior_tie @ self._posterior.mean(axis=1)  # S5
-            covariances = list(self.parameters.covariances)
-            for group, new in zip(tie.groups, self._m_step(tie, solver), strict=True):
-                covariances[group] = new
-            self.parameters = Parameters(weights, covariances, self.parameters.noise)
-            for group in tie.groups:
-                self._evaluate(group)
-            self._e_step()
-
-    def _m_step(self, tie: Tie, solver: str) -> list[np.ndarray]:
-        old = [self.parameters.covariances[g] for g in tie.groups]
-        groups = [self._group(g) for g in tie.groups]
-        if sum(group.responsibility.sum() for group in groups) < _EMPTY:
-            return old
-        if solver == "cg":
-            return list(conjugate_gradient_step(tie, groups, old[0]))
-        weights = [self._row_weights[g] for g in tie.groups]
-        return [jitter(new) for new in expanded_step(tie, groups, old[0], weights)]
-
-    def _group(self, group: int) -> Group:
-        columns = self.layout.columns[group]
-        responsibility = self.layout.members[:, group] @ self._posterior
-        return Group(self.X, columns, self.parameters.noise[columns], responsibility)
-
-    def _evaluate(self, group: int) -> None:
-        columns = self.layout.columns[group]
-        precision = invert(
-            self.parameters.covariances[group], self.parameters.noise[columns]
-        )
-        self._log_densities[group], self._row_weights[group] = evaluate(
-            self.X, columns, precision
-        )
-
-    def _e_step(self) -> None:
-        total = 0.0
-        for rows in row_slices(len(self.X)):
-            log_likelihood, self._posterior[:, rows] = e_step(
-                self._log_densities[:, rows],
-                self.parameters.weights,
-                self.layout.members,
-            )
-            total += log_likelihood.sum()
-        self.log_likelihood = float(total / len(self.X))
+    found, path = _collect(batches, layout, parameters), [parameters]
+    for cycle in count(1):
+        yield parameters, found.log_likelihood
+        parameters = _maximize(found, layout, parameters)
+        path = [*path[-2:], parameters]
+        if cycle % _CYCLES_PER_JUMP == 0:
+            guess = extrapolate(path, layout)
+            tried = _collect(batches, layout, guess)
+            if tried.log_likelihood > found.log_likelihood + tol:
+                parameters, found = guess, tried
+                continue
+        found = _collect(batches, layout, parameters)
 
 
-def second_moment(X: np.ndarray) -> np.ndarray:
-    """Return the mean of x x' over rows, in float64."""
-    total = np.zeros((X.shape[1], X.shape[1]))
-    for _, x in batches(X, np.arange(X.shape[1])):
-        total += x.T @ x
-    return total / len(X)
+def _published_cycles(
+    batches: Batches, layout: Layout, parameters: Parameters
+) -> Iterator[tuple[Parameters, float]]:
+    """Yield the same, with a full E-step after each covariance's conjugate gradient."""
+    found = infer(batches, layout, parameters)
+    while True:
+        yield parameters, float(found.log_likelihood.mean())
+        for tie in layout.ties:
+            _, (*covariances,), noise = parameters
+            shares = layout.members.T[tie.groups] @ found.posterior.T
+            if shares.sum() >= _EMPTY:
+                groups = [
+                    Group(batches, layout.columns[g], noise[layout.columns[g]], share)
+                    for g, share in zip(tie.groups, shares, strict=True)
+                ]
+                new = conjugate_gradient_step(tie, groups, covariances[tie.groups[0]])
+                for group, covariance in zip(tie.groups, new, strict=True):
+                    covariances[group] = covariance
+            weights = layout.prior_tie @ found.posterior.mean(axis=0)  # S5
+            parameters = Parameters(weights, covariances, noise)
+            found = infer(batches, layout, parameters)
 
 
-def noise_variance(moment: np.ndarray, layout: Layout, fraction: float) -> np.ndarray:
-    """Return `fraction` of each column's mean square, equal among tied columns."""
-    power = np.diag(moment).copy()
-    power[power == 0] = power.max() or 1.0
-    for tie in layout.ties:
-        columns = np.array([layout.columns[group] for group in tie.groups])
-        pooled = tie.pool(np.array([np.diag(power[c]) for c in columns])) / len(columns)
-        power[columns] = np.diagonal(tie.spread(pooled), axis1=1, axis2=2)
-    return fraction * power
+def _run(
+    batches: Batches, layout: Layout, start: Parameters, settings: Settings, bar: Any
+) -> Solution:
+    """Run cycles until one gains less than `tol` nats per row, or for `max_iter`."""
+    if settings.solver == "cg":
+        cycles = _published_cycles(batches, layout, start)
+    else:
+        cycles = _fixed_point_cycles(batches, layout, start, settings.tol)
+    parameters, reached = next(cycles)
+    history = [reached]
+    for parameters, reached in islice(cycles, settings.max_iter):
+        gain = reached - history[-1]
+        history.append(reached)
+        bar.set_postfix_str(f"{reached:.4f} nats, gain {gain:.1e}", refresh=False)
+        bar.update()
+        if abs(gain) < settings.tol:
+            bar.total -= settings.max_iter - len(history[1:])
+            return Solution(parameters, history[1:], converged=True)
+    return Solution(parameters, history[1:], converged=False)
 
 
-def initialize(
-    moment: np.ndarray, layout: Layout, noise: np.ndarray, rng: np.random.RandomState
-) -> Parameters:
-    """Start from equal priors and the data's moments, each scaled at random."""
-    moment = (moment + np.diag(noise)) / 2  # E[v²] = 2
-    covariances: dict[int, np.ndarray] = {}
-    for tie in layout.ties:
-        blocks = [moment[np.ix_(*[layout.columns[g]] * 2)] for g in tie.groups]
-        pooled = tie.pool(np.array(blocks)) / len(blocks) * rng.lognormal(sigma=0.25)
-        covariances.update(
-            zip(tie.groups, map(jitter, tie.spread(pooled)), strict=True)
-        )
-    weights = np.full(len(layout.members), 1 / len(layout.members))
-    return Parameters(weights, [covariances[g] for g in sorted(covariances)], noise)
-
-
-def _logarithms(parameters: Parameters, layout: Layout) -> list[np.ndarray]:
-    """Map parameters to coordinates that have no units and no constraints."""
-    logarithms = [np.log(np.maximum(parameters.weights, _TINY))]
-    for covariance, columns in zip(parameters.covariances, layout.columns, strict=True):
-        unit = np.sqrt(parameters.noise[columns])
-        values, vectors = np.linalg.eigh(covariance / np.outer(unit, unit))
-        logarithms.append(vectors * np.log(np.maximum(values, _TINY)) @ vectors.T)
-    return logarithms
-
-
-def _exponentials(
-    logarithms: list[np.ndarray], layout: Layout, noise: np.ndarray
-) -> Parameters:
-    covariances = []
-    for logarithm, columns in zip(logarithms[1:], layout.columns, strict=True):
-        values, vectors = np.linalg.eigh(logarithm)
-        root = np.sqrt(noise[columns, None]) * vectors * np.exp(values / 2)
-        covariances.append(jitter(root @ root.T))
-    return Parameters(softmax(logarithms[0]), covariances, noise)
-
-
-def extrapolate(path: list[Parameters], layout: Layout) -> Parameters:
-    """Guess where three successive iterates are heading (SQUAREM)."""
-    first, second, third = (_logarithms(parameters, layout) for parameters in path)
-    steps = [b - a for a, b in zip(first, second, strict=True)]
-    bends = [c - 2 * b + a for a, b, c in zip(first, second, third, strict=True)]
-    usage = path[-1].weights @ layout.members  # a rare covariance counts for little
-    step, bend = (usage @ [np.sum(m**2) for m in part[1:]] for part in (steps, bends))
-    length = max(np.sqrt(step / bend), 1.0) if bend else 1.0
-    jumps = [
-        2 * (length - 1) * s + (length**2 - 1) * b
-        for s, b in zip(steps, bends, strict=True)
+def _choose_starts(
+    batches: Batches,
+    layout: Layout,
+    settings: Settings,
+    earlier: tuple[Parameters, float] | None,
+) -> list[Parameters]:
+    rng = check_random_state(settings.random_state)
+    moment = second_moment(batches)
+    noise = noise_variance(moment, layout, settings.reg_covar)
+    if earlier is None:
+        return [initialize(moment, layout, noise, rng) for _ in range(settings.n_init)]
+    # On rows unlike the earlier ones, one component would take them all and keep them.
+    parameters, reg_covar = earlier
+    starts = [
+        carry_over(parameters, layout, noise, settings.reg_covar / reg_covar),
+        initialize(moment, layout, noise, rng),
     ]
-    shrink = _MAX_JUMP / max(_MAX_JUMP, *(np.abs(jump).max() for jump in jumps))
-    guess = [start + shrink * jump for start, jump in zip(third, jumps, strict=True)]
-    return _exponentials(guess, layout, path[0].noise)
+    return [max(starts, key=lambda s: _collect(batches, layout, s).log_likelihood)]
 
 
-def run_ecm(
+def check_size(X: np.ndarray) -> None:
+    """Refuse rows too wide to fit, before their layout takes any memory."""
+    check_memory(
+        8 * 20 * X.shape[1] ** 2,
+        f"A fit to rows of {X.shape[1]:,} columns",
+        "Use fewer filters.",
+    )
+
+
+def fit_mixture(
     X: np.ndarray,
     layout: Layout,
-    start: Parameters,
-    solver: str,
-    max_iter: int,
-    tol: float,
+    settings: Settings,
+    earlier: tuple[Parameters, float] | None = None,
 ) -> Solution:
-    """Run cycles until one gains less than `tol` nats per row, or for `max_iter`.
+    """Fit checked rows from several starts, and return the likeliest solution.
 
-    The fixed-point solver ends every fourth cycle with an extrapolation, which it keeps
-    only if the likelihood rises.
+    `earlier` holds a fit to go on from, and the `reg_covar` that it had.
     """
-    state = _State(X, layout, start)
-    history, path = [state.log_likelihood], []
-    for _ in range(max_iter):
-        state.cycle(solver)
-        if solver != "cg":
-            path.append(state.parameters)
-        if len(path) == _CYCLES_PER_JUMP:
-            reached = state.log_likelihood
-            state.move_to(extrapolate(path[-3:], layout))
-            if not state.log_likelihood >= reached:
-                state.move_to(path[-1])
-            path = []
-        history.append(state.log_likelihood)
-        if abs(history[-1] - history[-2]) < tol:
-            return Solution(state.parameters, history[1:], converged=True)
-    return Solution(state.parameters, history[1:], converged=False)
+    with threaded_batches(X) as batches:
+        starts = _choose_starts(batches, layout, settings, earlier)
+        with progress(
+            None,
+            "ECM",
+            bool(settings.verbose),
+            total=len(starts) * settings.max_iter,
+            unit="cycle",
+            delay=_QUIET_SECONDS if settings.verbose == "auto" else 0,
+        ) as bar:
+            solutions = [_run(batches, layout, s, settings, bar) for s in starts]
+    best = max(solutions, key=lambda solution: solution.history[-1])
+    if not best.converged:
+        warn(
+            f"The fit did not converge in max_iter={settings.max_iter} cycles. "
+            "Raise max_iter or tol.",
+            ConvergenceWarning,
+        )
+    return best

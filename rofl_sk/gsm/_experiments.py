@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from rofl_sk.gsm._displays import annulus, bar_display, flankers, grating
 from rofl_sk.gsm._filters import FILTER_DIAMETER
 from rofl_sk.gsm._neurons import ModelNeurons
-from rofl_sk.gsm._stimuli import annulus, bar_display, flankers, grating
 
 
 def _record(

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags, check_array, gen_batches
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags, gen_batches
+from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._validation import check_memory, check_number
+from rofl_sk._arrays import check_columns, check_numeric, column_labels
+from rofl_sk._fitting import atomic_fit
+from rofl_sk._validation import PlainParamsMixin, check_memory, check_number
 from rofl_sk.gsm._layout import N_POSITIONS, ORIENTATIONS
-from rofl_sk.gsm._luminance import check_image, to_luminance
+from rofl_sk.gsm._luminance import check_image, check_range, to_luminance
 
 FILTER_DIAMETER = 9
 SURROUND_RADIUS = 6
@@ -50,11 +52,15 @@ def _quadrature_pair(
     return pair / np.linalg.norm(pair, axis=(1, 2), keepdims=True)
 
 
-def make_kernels(n_phases: int, wavelength: float) -> np.ndarray:
-    """Return the filters in column order, (36 * n_phases, 21, 21)."""
+def make_kernels(n_phases: int, wavelength: float, turn: float = 0.0) -> np.ndarray:
+    """Return the filters in column order, (36 * n_phases, 21, 21).
+
+    `turn` turns the whole bank anticlockwise about its middle, in degrees.
+    """
     places = [(o, 0, 0) for o in ORIENTATIONS]
     places += [(o, p, SURROUND_RADIUS) for o in ORIENTATIONS for p in POSITIONS]
-    return np.concatenate([_quadrature_pair(*p, wavelength)[:n_phases] for p in places])
+    pairs = [_quadrature_pair(o + turn, p + turn, d, wavelength) for o, p, d in places]
+    return np.concatenate([pair[:n_phases] for pair in pairs])
 
 
 def apply_kernels(patches: np.ndarray, kernels: np.ndarray) -> np.ndarray:
@@ -62,6 +68,16 @@ def apply_kernels(patches: np.ndarray, kernels: np.ndarray) -> np.ndarray:
     # The kernels ignore a constant. Taking one off first makes flat patches exactly 0.
     contrast = np.subtract(patches, patches[..., :1, :1], order="C")
     return contrast.reshape(-1, PATCH_SIZE**2) @ kernels.reshape(len(kernels), -1).T
+
+
+def filter_patches(patches: np.ndarray, kernels: np.ndarray) -> np.ndarray:
+    """Filter the middle of patches (n, height, width, channels) to (n, n_filters)."""
+    top, left = ((side - PATCH_SIZE) // 2 for side in patches.shape[1:3])
+    patches = patches[:, top : top + PATCH_SIZE, left : left + PATCH_SIZE]
+    outputs = np.empty((len(patches), len(kernels)))
+    for rows in gen_batches(len(patches), _PATCHES_PER_BATCH):
+        outputs[rows] = apply_kernels(to_luminance(patches[rows]), kernels)
+    return outputs
 
 
 def convolve_in_strips(
@@ -96,7 +112,30 @@ def _patch_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
     return height, width, channels
 
 
-class CenterSurroundFilters(TransformerMixin, BaseEstimator):
+def check_patches(X: ArrayLike) -> np.ndarray:
+    """Return patches as (n, height, width, channels), in their own dtype."""
+    pixels = check_numeric(X, "X", allow_nd=True)
+    return pixels.reshape(-1, *_patch_shape(pixels.shape))
+
+
+def check_fitted_patches(estimator: Any, X: ArrayLike, reset: bool) -> np.ndarray:
+    """Run `check_patches`, and record or compare the patches' shape and columns."""
+    is_table = column_labels(X) is not None
+    patches = check_patches(check_columns(estimator, X, reset=reset) if is_table else X)
+    shape = patches.shape[1:3]
+    if reset:
+        estimator.patch_shape_ = shape
+    elif shape != estimator.patch_shape_:
+        raise ValueError(
+            f"The patches have shape {shape}, but {type(estimator).__name__} was "
+            f"fitted on {estimator.patch_shape_}."
+        )
+    if not is_table:
+        check_columns(estimator, np.empty((0, math.prod(shape))), reset=reset)
+    return patches
+
+
+class CenterSurroundFilters(PlainParamsMixin, TransformerMixin, BaseEstimator):
     """Turn image patches into the outputs of centre and surround filters.
 
     Each filter is a grating in a round cosine window 9 pixels across, with mean 0 and
@@ -113,7 +152,7 @@ class CenterSurroundFilters(TransformerMixin, BaseEstimator):
         1 gives the even filters alone (36 columns), and 2 gives quadrature pairs (72).
     wavelength : float, default=3.5
         The grating's period in pixels, above 2. Longer ones are less selective for
-        orientation, and surround suppression then loses its tuning.
+        orientation.
 
     Attributes
     ----------
@@ -142,6 +181,7 @@ class CenterSurroundFilters(TransformerMixin, BaseEstimator):
         self.n_phases = n_phases
         self.wavelength = wavelength
 
+    @atomic_fit
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Build the filters and note the size of the patches.
 
@@ -156,9 +196,8 @@ class CenterSurroundFilters(TransformerMixin, BaseEstimator):
         -------
         self : CenterSurroundFilters
         """
-        kernels = self._make_kernels()
-        self.patch_shape_ = self._check_patches(X, reset=True).shape[1:3]
-        self.kernels_ = kernels
+        self.kernels_ = self._make_kernels()
+        self._check_patches(X, reset=True)
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -169,7 +208,7 @@ class CenterSurroundFilters(TransformerMixin, BaseEstimator):
         X : array-like
             Of shape (n, height, width), (n, side * side), or (n, height, width,
             channels) for RGB and RGBA. uint8 and uint16 are scaled to run from 0 to 1.
-            Other numbers are taken as they are.
+            Other numbers are taken as they are, with a warning if they run far past 1.
 
         Returns
         -------
@@ -177,12 +216,8 @@ class CenterSurroundFilters(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         patches = self._check_patches(X, reset=False)
-        top, left = ((side - PATCH_SIZE) // 2 for side in patches.shape[1:3])
-        patches = patches[:, top : top + PATCH_SIZE, left : left + PATCH_SIZE]
-        outputs = np.empty((len(patches), len(self.kernels_)))
-        for rows in gen_batches(len(patches), _PATCHES_PER_BATCH):
-            outputs[rows] = apply_kernels(to_luminance(patches[rows]), self.kernels_)
-        return outputs
+        check_range(patches, "X")
+        return filter_patches(patches, self.kernels_)
 
     def transform_image(self, image: ArrayLike) -> np.ndarray:
         """Convolve a whole image with the filters, mirroring it at its edges.
@@ -235,17 +270,7 @@ class CenterSurroundFilters(TransformerMixin, BaseEstimator):
         return self.kernels_ if hasattr(self, "kernels_") else self._make_kernels()
 
     def _check_patches(self, X: ArrayLike, reset: bool) -> np.ndarray:
-        """Return the patches as (n, height, width, channels), in their own dtype."""
-        pixels = check_array(X, allow_nd=True, input_name="X", estimator=self)
-        shape = _patch_shape(pixels.shape)
-        if not reset and shape[:2] != self.patch_shape_:
-            raise ValueError(
-                f"The patches have shape {shape[:2]}, but {type(self).__name__} was "
-                f"fitted on {self.patch_shape_}."
-            )
-        columns = X if pixels.ndim == 2 else np.empty((0, shape[0] * shape[1]))
-        validate_data(self, columns, reset=reset, skip_check_array=True)
-        return pixels.reshape(-1, *shape)
+        return check_fitted_patches(self, X, reset)
 
 
 def equalize_contrast(R: ArrayLike, keep: float = 0.5) -> np.ndarray:
@@ -275,8 +300,8 @@ def equalize_contrast(R: ArrayLike, keep: float = 0.5) -> np.ndarray:
     array([[5., 0.],
            [0., 5.]])
     """
-    check_number(keep, "keep", 0, 1)
-    outputs = check_array(R, dtype=np.float64, input_name="R")
+    keep = check_number(keep, "keep", 0, 1)
+    outputs = check_numeric(R, "R", dtype=np.float64)
     lengths = np.linalg.norm(outputs, axis=1)
     strongest = np.argsort(-lengths, kind="stable")[: round(keep * len(lengths))]
     kept = np.sort(strongest[lengths[strongest] > 0])

@@ -1,6 +1,8 @@
 """Which columns share a mixer in each component, and which covariances are tied."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,8 +43,7 @@ class Tie(NamedTuple):
 class Layout(NamedTuple):
     """The structure of a mixture: all but its learned parameters."""
 
-    n_center: int
-    columns: list[np.ndarray]  # of each group; the centre's come first, if it has them
+    columns: list[np.ndarray]  # of each group
     members: np.ndarray  # 1 where a component has a group, (n_components, n_groups)
     ties: list[Tie]
     prior_tie: np.ndarray  # averages the priors that are tied, (n_components,) * 2
@@ -66,6 +67,10 @@ def turn_matrix(n_phases: int) -> np.ndarray:
     return np.block([[center, corner], [corner.T, surround]])
 
 
+def _untied(columns: list[np.ndarray]) -> list[Tie]:
+    return [Tie([g], np.eye(len(c))[None, None]) for g, c in enumerate(columns)]
+
+
 def _tie_by_rotation(
     groups: list[int], columns: list[np.ndarray], n_phases: int
 ) -> Tie:
@@ -79,7 +84,8 @@ def _tie_by_rotation(
     return Tie(groups, np.array(turns))
 
 
-def _split_columns(n_features: int, n_center: int | None) -> list[np.ndarray]:
+def split_columns(n_features: int, n_center: int | None) -> list[np.ndarray]:
+    """Return the columns of the centre and of each surround."""
     if n_center is None:
         if n_features % 9:
             raise ValueError(
@@ -102,7 +108,7 @@ def make_layout(
     mixer: str = "flexible",
 ) -> Layout:
     """Lay out a mixture; the arguments are those of `GSMMixture`."""
-    center, *surrounds = _split_columns(n_features, n_center)
+    center, *surrounds = split_columns(n_features, n_center)
     if mixer == "shared":
         columns, members, tied = [np.arange(n_features)], np.ones((1, 1)), [[0]]
     else:
@@ -113,7 +119,7 @@ def make_layout(
         members[:, JOINTS] = np.eye(5, 4)
         tied = [[0], [1, 2, 3, 4], [5, 6, 7, 8]]
     if symmetry is None:
-        ties = [Tie([g], np.eye(len(c))[None, None]) for g, c in enumerate(columns)]
+        ties = _untied(columns)
     elif (len(center), n_features) in ((4, 36), (8, 72)):
         ties = [_tie_by_rotation(g, columns, len(center) // 4) for g in tied]
     else:
@@ -124,4 +130,70 @@ def make_layout(
     prior_tie = np.eye(len(members))
     if symmetry and mixer == "flexible":
         prior_tie[:4, :4] = 1 / 4
-    return Layout(len(center), columns, members, ties, prior_tie)
+    return Layout(columns, members, ties, prior_tie)
+
+
+def _check_component(component: Any, n_features: int) -> list[tuple[int, ...]]:
+    try:
+        groups = [tuple(group) for group in component]
+    except TypeError as error:
+        raise ValueError(
+            "Each component must be a list of groups, and each group a sequence of "
+            f"columns, as in [[(0, 1)], [(0,), (1,)]]; got the component {component!r}."
+        ) from error
+    flat = [column for group in groups for column in group]
+    is_whole = all(isinstance(column, Integral) for column in flat)
+    if not (is_whole and all(groups) and sorted(flat) == list(range(n_features))):
+        raise ValueError(
+            f"Each component must split the columns 0 to {n_features - 1} into groups, "
+            f"using each column once; got {groups}."
+        )
+    return groups
+
+
+def layout_of(components: Iterable[Any], n_features: int) -> Layout:
+    """Lay out a mixture with no ties, given each component's groups of columns."""
+    splits = [_check_component(component, n_features) for component in components]
+    if not splits:
+        raise ValueError("components must hold at least one component.")
+    groups = list(dict.fromkeys(group for split in splits for group in split))
+    members = np.array([[g in split for g in groups] for split in splits], dtype=float)
+    columns = [np.array(group, dtype=np.intp) for group in groups]
+    return Layout(columns, members, _untied(columns), np.eye(len(splits)))
+
+
+def neuron_layout(n_phases: int, surround: str) -> Layout:
+    """Lay out the vertical neuron's own mixture: "binary", "shared" or "none".
+
+    Its columns are the centre and then, unless `surround` is "none", the vertical
+    surround. The covariances are the same under a half turn.
+    """
+    center = np.arange(len(ORIENTATIONS) * n_phases)
+    ring = len(center) + np.arange(N_POSITIONS * n_phases)
+    together, apart = [np.r_[center, ring]], [center, ring]
+    components = {"binary": [together, apart], "shared": [together], "none": [[center]]}
+    n_features = sum(map(len, components[surround][0]))
+    layout = layout_of(components[surround], n_features)
+    half_turn = np.linalg.matrix_power(turn_matrix(n_phases), len(ORIENTATIONS))
+    ties = [
+        Tie([g], np.array([[np.eye(len(c)), half_turn[np.ix_(c, c)]]]))
+        for g, c in enumerate(layout.columns)
+    ]
+    return layout._replace(ties=ties)
+
+
+def neuron_rows(outputs: np.ndarray, n_columns: int) -> np.ndarray:
+    """Return each neuron's first `n_columns`, as the vertical neuron would see them.
+
+    Filter outputs (n, n_filters) become (4 * n, n_columns), a patch's four together.
+    """
+    turn = turn_matrix(outputs.shape[1] // 36)
+    turns = np.hstack(
+        [
+            np.linalg.matrix_power(turn, k)[:, :n_columns]
+            for k in range(len(ORIENTATIONS))
+        ]
+    )
+    rows = outputs.take(np.abs(turns).argmax(axis=0), axis=1)
+    rows *= turns.sum(axis=0)
+    return rows.reshape(-1, n_columns)

@@ -1,10 +1,33 @@
 """One grey scale for pictures of any colour layout and bit depth."""
 
+import os
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rofl_sk._arrays import as_array
+from rofl_sk._reporting import warn
+
 _LUMA = np.array([0.2126, 0.7152, 0.0722])  # ITU-R BT.709
 _BACKGROUND = 0.5
+_MAX_UNSIGNED, _MAX_SIGNED = 4, 50  # room for highlights, and for z-scored pictures
+
+
+def check_range(pixels: np.ndarray, name: str) -> None:
+    """Warn of pixels that seem to be on another scale than their dtype implies."""
+    if pixels.dtype.itemsize == 1 and pixels.dtype.kind in "bu":
+        return
+    low, high = float(pixels.min()), float(pixels.max())
+    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
+        white, is_odd = 65535, 0 < high <= 255
+    else:
+        white, is_odd = 1, max(high, -low) > (_MAX_SIGNED if low < 0 else _MAX_UNSIGNED)
+    if is_odd:
+        warn(
+            f"{name} runs from {low:g} to {high:g}, but in {pixels.dtype} black is 0 "
+            f"and white is {white}, and responses depend on contrast. Divide it by "
+            "its white level, such as 255, or pass it as uint8."
+        )
 
 
 def to_luminance(pixels: np.ndarray) -> np.ndarray:
@@ -25,15 +48,16 @@ def to_luminance(pixels: np.ndarray) -> np.ndarray:
     return grey
 
 
-def check_image(
+def check_pixels(
     image: ArrayLike, min_size: int = 1, name: str = "The image"
 ) -> np.ndarray:
-    """Return a grey, RGB or RGBA picture as luminance (height, width), or refuse it."""
-    pixels = np.asarray(image)
-    if pixels.dtype.kind not in "buif":
+    """Return a grey, RGB or RGBA picture as (height, width, channels), or refuse it."""
+    if isinstance(image, str | os.PathLike):
         raise ValueError(
-            f"{name} must be an array of numbers; got dtype {pixels.dtype}."
+            f"{name} must be an array of numbers; got the path {image!r}. Read it "
+            "first, as with rofl_sk.datasets.read_image."
         )
+    pixels = as_array(image, name)
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4:
@@ -49,4 +73,13 @@ def check_image(
         )
     if not np.isfinite(pixels).all():
         raise ValueError(f"{name} contains NaN or infinity.")
+    return pixels
+
+
+def check_image(
+    image: ArrayLike, min_size: int = 1, name: str = "The image"
+) -> np.ndarray:
+    """Return a picture that passes `check_pixels` as luminance (height, width)."""
+    pixels = check_pixels(image, min_size, name)
+    check_range(pixels, name)
     return to_luminance(pixels)

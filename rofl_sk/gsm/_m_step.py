@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from rofl_sk.gsm._density import Precision, energy, invert, log_density_and_weight
-from rofl_sk.gsm._inference import batches
+from rofl_sk.gsm._batches import Batches
+from rofl_sk.gsm._density import energy, invert, log_density_and_weight
 from rofl_sk.gsm._layout import Tie
 
 _JITTER = 1e-13  # relative to the diagonal
@@ -17,42 +17,31 @@ _MAX_CG_STEPS = 50
 class Group(NamedTuple):
     """A group's data, with the responsibility that its covariance has for each row."""
 
-    X: np.ndarray  # (n_samples, n_features)
+    batches: Batches
     columns: np.ndarray  # (n,)
     noise: np.ndarray  # (n,)
     responsibility: np.ndarray  # (n_samples,)
 
 
-def evaluate(
-    X: np.ndarray, columns: np.ndarray, precision: Precision
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return a group's log density and E[1/v² | x], each (n_samples,)."""
-    log_density, weight = np.empty(len(X)), np.empty(len(X))
-    for rows, x in batches(X, columns):
-        lam = energy(x, precision)
-        log_density[rows], weight[rows] = log_density_and_weight(lam, precision)
-    return log_density, weight
-
-
-def scatter(group: Group, weight: np.ndarray) -> np.ndarray:
-    """Return Σ r w (x x' + noise), the data's term in S8-S10."""
-    root = np.sqrt(group.responsibility * weight)
-    total = np.diag(group.noise * (root @ root))
-    for rows, x in batches(group.X, group.columns):
-        x *= root[rows, None]
-        total += x.T @ x
-    return total
+def scatter(x: np.ndarray, weight: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Return Σ weight (x x' + noise), the data's term in S8-S10. Overwrites `x`."""
+    x *= np.sqrt(weight)[:, None]
+    return x.T @ x + np.diag(noise * weight.sum())
 
 
 def objective_and_gradient(
     group: Group, covariance: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """Return a group's term of S3, and its gradient in the inverse of C (S8-S10)."""
-    log_density, weight = evaluate(
-        group.X, group.columns, invert(covariance, group.noise)
-    )
-    gradient = (group.responsibility.sum() * covariance - scatter(group, weight)) / 2
-    return group.responsibility @ log_density, gradient
+    precision = invert(covariance, group.noise)
+
+    def sums(rows: slice, x: np.ndarray) -> list[np.ndarray]:
+        share = group.responsibility[rows]
+        log_density, weight = log_density_and_weight(energy(x, precision), precision)
+        return [share @ log_density, scatter(x, share * weight, group.noise)]
+
+    objective, scattered = group.batches.sum(sums, group.columns)
+    return objective, (group.responsibility.sum() * covariance - scattered) / 2
 
 
 def jitter(covariance: np.ndarray) -> np.ndarray:
@@ -60,19 +49,16 @@ def jitter(covariance: np.ndarray) -> np.ndarray:
     return (covariance + covariance.T) / 2 + np.diag(_JITTER * np.diag(covariance))
 
 
-def expanded_step(
-    tie: Tie, groups: list[Group], covariance: np.ndarray, weights: list[np.ndarray]
-) -> np.ndarray:
+def expanded_step(tie: Tie, covariance: np.ndarray, update: np.ndarray) -> np.ndarray:
     """Return the tie's covariances after a parameter-expanded fixed-point step.
 
-    The zero of S8 is C = Σ r w x x' / Σ r. Expansion multiplies it by the mean of
-    E[v² | x] / 2. As E[v² | x] = λ² w - (n - 2), that mean is a trace.
+    The zero of S8 is `update`, Σ r w x x' / Σ r. Expansion multiplies it by the mean
+    of E[v² | x] / 2. As E[v² | x] = λ² w - (n - 2), that mean is a trace.
     """
-    scatters = np.array([scatter(g, w) for g, w in zip(groups, weights, strict=True)])
-    update = tie.pool(scatters) / sum(g.responsibility.sum() for g in groups)
     trace = np.trace(np.linalg.solve(covariance, update))
     expansion = (trace - len(update) + 2) / 2
-    return tie.spread(update * np.clip(expansion, 1 / _MAX_EXPANSION, _MAX_EXPANSION))
+    update = update * np.clip(expansion, 1 / _MAX_EXPANSION, _MAX_EXPANSION)
+    return np.array([jitter(matrix) for matrix in tie.spread(update)])
 
 
 def conjugate_gradient_step(

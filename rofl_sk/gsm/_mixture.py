@@ -1,7 +1,5 @@
 """The mixture of Gaussian scale mixtures, as an estimator."""
 
-import warnings
-from importlib.resources import as_file, files
 from typing import Any, Self
 
 import numpy as np
@@ -12,27 +10,41 @@ from sklearn.base import (
     OneToOneFeatureMixin,
     TransformerMixin,
 )
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._storage import PathLike, load_model, save_model
-from rofl_sk._validation import check_memory, check_number, check_option
-from rofl_sk.gsm._ecm import (
-    Solution,
-    initialize,
-    noise_variance,
-    run_ecm,
-    second_moment,
+from rofl_sk._arrays import check_features
+from rofl_sk._fitting import atomic_fit
+from rofl_sk._validation import (
+    PlainParamsMixin,
+    check_memory,
+    check_number,
+    check_option,
 )
-from rofl_sk.gsm._inference import Inference, Parameters, draw, infer
-from rofl_sk.gsm._layout import CENTER, JOINTS, SURROUNDS, Layout, make_layout
+from rofl_sk.gsm._distribution import (
+    FLOATS,
+    Inference,
+    Parameters,
+    check_magnitude,
+    check_parameters,
+    draw,
+    infer_rows,
+)
+from rofl_sk.gsm._ecm import Settings, Solution, check_size, fit_mixture
+from rofl_sk.gsm._layout import (
+    CENTER,
+    JOINTS,
+    SURROUNDS,
+    Layout,
+    make_layout,
+    split_columns,
+)
+from rofl_sk.gsm._saving import SavingMixin
 
-_FORMAT_VERSION = 1
-_MAX_MAGNITUDE = 1e100  # squares and their sums stay finite
 
-
-class GSMMixture(TransformerMixin, DensityMixin, BaseEstimator):
+class GSMMixture(
+    SavingMixin, PlainParamsMixin, TransformerMixin, DensityMixin, BaseEstimator
+):
     """Mixture of Gaussian scale mixtures over a centre and four surround groups.
 
     A group of filter outputs is a Gaussian vector times a Rayleigh mixer. In each of
@@ -65,9 +77,13 @@ class GSMMixture(TransformerMixin, DensityMixin, BaseEstimator):
     n_init : int, default=1
         The number of starts. The one with the highest likelihood is kept.
     warm_start : bool, default=False
-        Whether a fitted model goes on from its parameters, ignoring `n_init`.
+        Whether a fitted model goes on from its parameters, ignoring `n_init`. They are
+        first brought to the new rows' units and `reg_covar`. If a new start is then
+        likelier, the fit takes that instead.
     random_state : int, RandomState instance or None, default=None
         Seeds the starts and `sample`.
+    verbose : int or "auto", default="auto"
+        Whether to show a progress bar. "auto" shows one once a fit has run for 10 s.
 
     Attributes
     ----------
@@ -108,6 +124,9 @@ class GSMMixture(TransformerMixin, DensityMixin, BaseEstimator):
     True
     """
 
+    _kind = "GSMMixture"
+    verbose: int | str = "auto"  # for pickles that have none
+
     def __init__(
         self,
         n_center: int | None = None,
@@ -121,6 +140,7 @@ class GSMMixture(TransformerMixin, DensityMixin, BaseEstimator):
         n_init: int = 1,
         warm_start: bool = False,
         random_state: int | np.random.RandomState | None = None,
+        verbose: int | str = "auto",
     ) -> None:
         self.n_center = n_center
         self.symmetry = symmetry
@@ -132,7 +152,9 @@ class GSMMixture(TransformerMixin, DensityMixin, BaseEstimator):
         self.n_init = n_init
         self.warm_start = warm_start
         self.random_state = random_state
+        self.verbose = verbose
 
+    @atomic_fit
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Learn the priors and covariances.
 
@@ -147,28 +169,15 @@ class GSMMixture(TransformerMixin, DensityMixin, BaseEstimator):
         -------
         self : GSMMixture
         """
-        self._check_settings()
-        resume = self.warm_start and hasattr(self, "weights_")
+        settings = self._check_settings()
+        resume = self.warm_start and self.__sklearn_is_fitted__()
+        self._leave_pretrained(warn_of_loss=not resume)
         X = self._check_rows(X, reset=not resume)
-        check_memory(
-            8 * (30 * len(X) + 20 * X.shape[1] ** 2),
-            f"A fit to {len(X):,} rows of {X.shape[1]:,} columns",
-            "Use fewer rows or fewer filters.",
-        )
-        layout = make_layout(X.shape[1], self.n_center, self.symmetry, self.mixer)
-        starts = [self._last_start(layout)] if resume else self._new_starts(X, layout)
-        solutions = (
-            run_ecm(X, layout, start, self.solver, self.max_iter, self.tol)
-            for start in starts
-        )
-        self._store(max(solutions, key=lambda solution: solution.history[-1]), layout)
-        if not self.converged_:
-            warnings.warn(
-                f"The fit did not converge in max_iter={self.max_iter} cycles. "
-                "Raise max_iter or tol.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        check_size(X)
+        n_center = len(split_columns(X.shape[1], self.n_center)[0])
+        layout = make_layout(X.shape[1], n_center, self.symmetry, self.mixer)
+        earlier = self._earlier_fit(n_center) if resume else None
+        self._store(fit_mixture(X, layout, settings, earlier), layout, n_center)
         return self
 
     def fit_predict(self, X: ArrayLike, y: Any = None) -> np.ndarray:
@@ -235,7 +244,7 @@ class GSMMixture(TransformerMixin, DensityMixin, BaseEstimator):
         components : ndarray of shape (n_samples,)
         """
         layout, parameters = self._model()
-        check_number(n_samples, "n_samples", 1, integer=True)
+        n_samples = check_number(n_samples, "n_samples", 1, integer=True)
         n_bytes = 16.0 * n_samples * len(parameters.noise)
         check_memory(n_bytes, f"{n_samples:,} samples", "Draw fewer at a time.")
         return draw(
@@ -248,29 +257,6 @@ class GSMMixture(TransformerMixin, DensityMixin, BaseEstimator):
         """Return the names of the centre's columns, (n_center,)."""
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         return names[: len(self.center_covariance_)]
-
-    def save(self, path: PathLike) -> None:
-        """Write the fitted model to one safetensors file, which holds no pickle."""
-        check_is_fitted(self)
-        learned = {k: v for k, v in vars(self).items() if k.endswith("_")}
-        arrays = {k: v for k, v in learned.items() if _is_float_array(v)}
-        settings = {
-            "parameters": self.get_params(),
-            "attributes": {k: v for k, v in learned.items() if k not in arrays},
-            "n_parameters": self._n_parameters,
-        }
-        save_model(path, "GSMMixture", _FORMAT_VERSION, settings, arrays)
-
-    @classmethod
-    def load(cls, path: PathLike) -> Self:
-        """Return the model that `save` wrote to `path`."""
-        settings, arrays = load_model(path, "GSMMixture", _FORMAT_VERSION)
-        model = cls(**settings["parameters"])
-        model._n_parameters = settings["n_parameters"]
-        for name, value in (settings["attributes"] | arrays).items():
-            is_names = name == "feature_names_in_"
-            setattr(model, name, np.array(value, dtype=object) if is_names else value)
-        return model
 
     @classmethod
     def from_pretrained(cls, name: str = "photographs") -> Self:
@@ -289,58 +275,39 @@ class GSMMixture(TransformerMixin, DensityMixin, BaseEstimator):
         GSMMixture
         """
         check_option(name, "name", ["photographs"])
-        with as_file(files("rofl_sk.gsm") / f"{name}.safetensors") as path:
-            return cls.load(path)
+        return cls._load_shipped(name)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "weights_")
 
-    def _check_settings(self) -> None:
+    def _check_settings(self) -> Settings:
         if self.n_center is not None:
             check_number(self.n_center, "n_center", 1, integer=True)
         check_option(self.symmetry, "symmetry", [None, "rotation"])
         check_option(self.mixer, "mixer", ["flexible", "shared"])
-        check_option(self.solver, "solver", ["fixed-point", "cg"])
-        check_number(self.reg_covar, "reg_covar", 1e-30)
-        check_number(self.tol, "tol", 0)
-        check_number(self.max_iter, "max_iter", 1, integer=True)
-        check_number(self.n_init, "n_init", 1, integer=True)
+        settings = Settings(*(getattr(self, name) for name in Settings._fields))
+        settings.check()
+        return settings
 
     def _check_rows(self, X: ArrayLike, reset: bool) -> np.ndarray:
-        rows = validate_data(
-            self,
-            X,
-            reset=reset,
-            dtype=[np.float64, np.float32],
-            ensure_min_samples=2 if reset else 1,
+        rows = check_features(
+            self, X, reset=reset, dtype=FLOATS, ensure_min_samples=2 if reset else 1
         )
-        largest = float(max(rows.max(), -rows.min()))
-        if largest > _MAX_MAGNITUDE:
-            raise ValueError(
-                f"X holds a magnitude of {largest:.3g}, and the limit is "
-                f"{_MAX_MAGNITUDE:g}. Rescale it."
-            )
-        return rows
+        return check_magnitude(rows)
 
-    def _new_starts(self, X: np.ndarray, layout: Layout) -> list[Parameters]:
-        rng = check_random_state(self.random_state)
-        moment = second_moment(X)
-        noise = noise_variance(moment, layout, self.reg_covar)
-        return [initialize(moment, layout, noise, rng) for _ in range(self.n_init)]
-
-    def _last_start(self, layout: Layout) -> Parameters:
-        last, parameters = self._model()
-        if (last.n_center, len(last.members)) != (layout.n_center, len(layout.members)):
+    def _earlier_fit(self, n_center: int) -> tuple[Parameters, float]:
+        mixer = "flexible" if self.covariance_ is None else "shared"
+        if (len(self.center_covariance_), mixer) != (n_center, self.mixer):
             raise ValueError(
                 "warm_start=True cannot go on after n_center or mixer has changed."
             )
-        return parameters
+        return self._model()[1], getattr(self, "_reg_covar", self.reg_covar)
 
-    def _store(self, solution: Solution, layout: Layout) -> None:
+    def _store(self, solution: Solution, layout: Layout, n_center: int) -> None:
         self.weights_, covariances, self.noise_variance_ = solution.parameters
         self.covariance_ = covariances[0] if self.mixer == "shared" else None
         if self.covariance_ is not None:
-            groups = make_layout(len(self.covariance_), layout.n_center).columns
+            groups = make_layout(len(self.covariance_), n_center).columns
             covariances = [self.covariance_[np.ix_(c, c)] for c in groups]
         self.center_covariance_ = covariances[CENTER]
         self.surround_covariances_ = np.array(covariances[SURROUNDS])
@@ -350,6 +317,9 @@ class GSMMixture(TransformerMixin, DensityMixin, BaseEstimator):
         self.n_iter_ = len(solution.history)
         self.converged_ = solution.converged
         self._n_parameters = layout.count_parameters()
+        self._reg_covar = self.reg_covar
+        if hasattr(self, "feature_names_in_"):  # they stand for the labels
+            self._column_labels = None
 
     def _model(self) -> tuple[Layout, Parameters]:
         """Gather the fitted attributes in the form that the maths takes."""
@@ -369,7 +339,27 @@ class GSMMixture(TransformerMixin, DensityMixin, BaseEstimator):
 
     def _infer(self, X: ArrayLike, n_columns: int = 0) -> Inference:
         layout, parameters = self._model()
-        return infer(self._check_rows(X, reset=False), layout, parameters, n_columns)
+        return infer_rows(
+            self._check_rows(X, reset=False), layout, parameters, n_columns
+        )
+
+    def _to_file(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        learned = {k: v for k, v in vars(self).items() if k.endswith("_")}
+        arrays = {k: v for k, v in learned.items() if _is_float_array(v)}
+        settings = {
+            "attributes": {k: v for k, v in learned.items() if k not in arrays},
+            "n_parameters": self._n_parameters,
+            "reg_covar": getattr(self, "_reg_covar", self.reg_covar),
+        }
+        return settings, arrays
+
+    def _from_file(self, settings: dict[str, Any], arrays: dict[str, Any]) -> None:
+        self._n_parameters = settings["n_parameters"]
+        self._reg_covar = settings.get("reg_covar", self.reg_covar)  # since format 2
+        for name, value in (settings["attributes"] | arrays).items():
+            is_names = name == "feature_names_in_"
+            setattr(self, name, np.array(value, dtype=object) if is_names else value)
+        check_parameters(*self._model())
 
 
 def _is_float_array(value: Any) -> bool:

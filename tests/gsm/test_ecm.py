@@ -4,10 +4,11 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from rofl_sk.gsm import GSMMixture
-from rofl_sk.gsm._density import invert
-from rofl_sk.gsm._inference import Parameters, draw, infer
+from rofl_sk.gsm._batches import Batches
+from rofl_sk.gsm._density import energy, invert, log_density_and_weight
+from rofl_sk.gsm._distribution import Parameters, draw, infer_rows
 from rofl_sk.gsm._layout import make_layout, turn_matrix
-from rofl_sk.gsm._m_step import Group, evaluate, objective_and_gradient
+from rofl_sk.gsm._m_step import Group, objective_and_gradient
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -34,16 +35,16 @@ def covariances(gsm):
 def test_gradients_match_finite_differences_of_the_likelihood(truth, index):
     # At the parameters of the E-step, the gradient of S3 is that of the likelihood.
     X = simulate(truth, 50)
-    posterior = infer(X, LAYOUT, truth).posterior
+    posterior = infer_rows(X, LAYOUT, truth).posterior
     responsibility = {6: posterior[:, 1], 2: 1 - posterior[:, 1], 0: posterior[:, 4]}
     columns, covariance = LAYOUT.columns[index], truth.covariances[index]
-    group = Group(X, columns, truth.noise[columns], responsibility[index])
+    group = Group(Batches(X), columns, truth.noise[columns], responsibility[index])
     _, gradient = objective_and_gradient(group, covariance)
 
     def likelihood(change):
         changed = list(truth.covariances)
         changed[index] = np.linalg.inv(np.linalg.inv(covariance) + change)
-        return infer(
+        return infer_rows(
             X, LAYOUT, truth._replace(covariances=changed)
         ).log_likelihood.sum()
 
@@ -134,10 +135,13 @@ def test_tied_parameters_are_counted_as_the_rank_of_the_tie(n_features):
 
 def test_posterior_is_bayes_rule_across_batches(truth):
     X = simulate(truth, 9000)
-    log_densities = [
-        evaluate(X, columns, invert(covariance, truth.noise[columns]))[0]
-        for columns, covariance in zip(LAYOUT.columns, truth.covariances, strict=True)
-    ]
+    log_densities = []
+    for columns, covariance in zip(LAYOUT.columns, truth.covariances, strict=True):
+        precision = invert(covariance, truth.noise[columns])
+        lam = energy(X[:, columns], precision)
+        log_densities.append(log_density_and_weight(lam, precision)[0])
     center, surrounds, joints = np.split(np.array(log_densities), [1, 5])
     odds = np.r_[joints - center - surrounds, 0 * center].T + np.log(truth.weights)
-    assert_allclose(infer(X, LAYOUT, truth).posterior, softmax(odds, axis=1), atol=1e-9)
+    assert_allclose(
+        infer_rows(X, LAYOUT, truth).posterior, softmax(odds, axis=1), atol=1e-9
+    )

@@ -19,6 +19,7 @@ class AnyWidthFilters(CenterSurroundFilters):
         return rows[:, np.arange(441) % rows.shape[1]].reshape(-1, 21, 21, 1)
 
 
+@pytest.mark.filterwarnings("ignore:X runs from")
 @parametrize_with_checks([AnyWidthFilters()])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -1,4 +1,4 @@
-"""Stimuli, as departures from mid-grey, so that they can be added together."""
+"""Gratings and displays of bars, as departures from mid-grey that can be added."""
 
 import math
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rofl_sk._validation import check_memory, check_number
+from rofl_sk._arrays import as_array
+from rofl_sk._validation import check_memory, check_number, plain_arguments
 from rofl_sk.gsm._filters import FILTER_DIAMETER, PATCH_SIZE, WAVELENGTH, turned_grid
 
 
@@ -15,6 +16,7 @@ def _within(distance: np.ndarray, diameter: float) -> np.ndarray:
     return np.clip(diameter / 2 + 0.5 - np.abs(distance), 0, min(diameter, 1))
 
 
+@plain_arguments
 def grating(
     diameter: float | None = None,
     *,
@@ -66,6 +68,7 @@ def grating(
     return wave * _within(np.hypot(across, along), diameter) + 0.0  # no negative zeros
 
 
+@plain_arguments
 def annulus(
     inner_diameter: float = FILTER_DIAMETER,
     outer_diameter: float | None = None,
@@ -99,6 +102,7 @@ def annulus(
     return grating(outer_diameter, **settings) - grating(inner_diameter, **settings)
 
 
+@plain_arguments
 def flankers(
     position: float = 0.0,
     distance: float = 8.0,
@@ -138,6 +142,7 @@ def flankers(
     return wave * _within(np.hypot(across, np.abs(along) - distance), diameter)
 
 
+@plain_arguments
 def bar_display(
     orientations: ArrayLike,
     *,
@@ -151,7 +156,7 @@ def bar_display(
     Parameters
     ----------
     orientations : array-like of shape (n_rows, n_columns)
-        Of each bar, in degrees anticlockwise from vertical. NaN leaves a gap.
+        Of each bar, in degrees anticlockwise from vertical. NaN or a mask leaves a gap.
     contrast : float, default=0.5
         The bars' Weber contrast, from 0 to 1.
     spacing : int, default=6
@@ -172,7 +177,7 @@ def bar_display(
            [0, 1, 0, 1, 1, 1],
            [0, 1, 0, 0, 0, 0]])
     """
-    angles = np.asarray(orientations, dtype=float)
+    angles = as_array(orientations, "orientations", float, missing=True)
     if angles.ndim != 2 or not angles.size or np.isinf(angles).any():
         raise ValueError(
             "orientations must be a 2-D grid of finite angles or NaN; got shape "
