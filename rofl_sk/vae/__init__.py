@@ -7,11 +7,18 @@ from rofl_sk.vae._estimators import (
     NVAETransformer,
     VAETransformer,
 )
+from rofl_sk.vae.networks._family import Family, Recipe
+from rofl_sk.vae.networks._hierarchy import Gaussian, Network, Trace
 
 __all__ = [
     "AETransformer",
     "CNAETransformer",
     "CNVAETransformer",
+    "Family",
+    "Gaussian",
     "NVAETransformer",
+    "Network",
+    "Recipe",
+    "Trace",
     "VAETransformer",
 ]

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rofl_sk._storage import PathLike, load_model, save_model
 from rofl_sk._validation import check_number
 from rofl_sk.vae._runner import Runner
+from rofl_sk.vae.networks import Architecture, read_blueprint
 from rofl_sk.vae.training._checkpoint import FORMAT_VERSION, export_net, import_net
 from rofl_sk.vae.training._data import Fields, as_array, check_values
 from rofl_sk.vae.training._hardware import find_device
@@ -24,6 +25,8 @@ RandomState = int | np.random.RandomState | None
 
 def _is_portable(name: str, value: Any) -> bool:
     """Whether a setting suits any machine, and so goes into a saved file."""
+    if name == "architecture":
+        return isinstance(value, str)
     if name in ("device", "precision", "compile"):
         return value in ("auto", "cpu", "float32", False)
     return name not in ("callbacks", "checkpoint_dir", "distributed")
@@ -39,7 +42,7 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        architecture: str = "fast",
+        architecture: Architecture = "fast",
         max_epochs: int | None = None,
         max_time: float | None = None,
         batch_size: int | None = None,
@@ -52,6 +55,7 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
         callbacks: list[Any] | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
+        architecture_params: dict[str, Any] | None = None,
     ) -> None:
         self.architecture = architecture
         self.max_epochs = max_epochs
@@ -66,6 +70,7 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
         self.callbacks = callbacks
         self.random_state = random_state
         self.verbose = verbose
+        self.architecture_params = architecture_params
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Train a new model on flow.
@@ -218,7 +223,7 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
 
         The file is replaced whole or not at all. Settings tied to one machine are left
         out: `callbacks`, `checkpoint_dir`, `distributed`, and a forced GPU, bfloat16
-        or compilation.
+        or compilation. Of a network of your own, it holds the name and no code.
         """
         check_is_fitted(self)
         state, arrays = export_net(self.net_)
@@ -233,12 +238,22 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
         return next(c.__name__ for c in cls.__mro__ if "_latents" in vars(c))
 
     @classmethod
-    def load(cls, path: PathLike) -> Self:
-        """Open a file that `save` wrote. No code in the file is run."""
+    def load(cls, path: PathLike, architecture: Architecture | None = None) -> Self:
+        """Open a file that `save` wrote. No code in the file is run.
+
+        Parameters
+        ----------
+        path : path
+            The file.
+        architecture : subclass of Network or Family, default=None
+            Your own network, if the model was trained with one.
+        """
         state, arrays = load_model(path, cls._kind(), FORMAT_VERSION)
         try:
-            model = cls(**state["params"])
-            model._adopt(import_net(state, arrays))
+            blueprint = read_blueprint(state["blueprint"], architecture)
+            chosen = {"architecture": architecture or blueprint.family.name}
+            model = cls(**chosen | state["params"])
+            model._adopt(import_net(blueprint, state, arrays))
             if state["feature_names"] is not None:
                 model.feature_names_in_ = np.array(state["feature_names"], dtype=object)
         except (KeyError, TypeError, RuntimeError) as error:
@@ -246,6 +261,8 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
                 f"{path} is damaged: its settings and weights do not make a "
                 f"{cls._kind()}."
             ) from error
+        except LookupError as error:
+            raise ValueError(f"{path} {error}") from None
         return model
 
     def __sklearn_tags__(self) -> Tags:
@@ -261,7 +278,7 @@ class BaseVAE(BaseAutoencoder):
         self,
         beta: float | None = None,
         *,
-        architecture: str = "fast",
+        architecture: Architecture = "fast",
         max_epochs: int | None = None,
         max_time: float | None = None,
         batch_size: int | None = None,
@@ -274,6 +291,7 @@ class BaseVAE(BaseAutoencoder):
         callbacks: list[Any] | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
+        architecture_params: dict[str, Any] | None = None,
     ) -> None:
         self.beta = beta
         super().__init__(
@@ -290,6 +308,7 @@ class BaseVAE(BaseAutoencoder):
             callbacks=callbacks,
             random_state=random_state,
             verbose=verbose,
+            architecture_params=architecture_params,
         )
 
     def _adopt(self, net: VAENet, X: ArrayLike | None = None) -> None:

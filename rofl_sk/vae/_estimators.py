@@ -21,10 +21,11 @@ class CNVAETransformer(BaseVAE):
     beta : float, default=None
         The weight of the KL, in the units of `X` per nat. The default is 0.3 for the
         fast network and 0.15 for the published one, for a mean speed near 0.2.
-    architecture : {"fast", "paper", "separable"}, default="fast"
+    architecture : str, subclass of Network or Family, default="fast"
         "fast" learns 320 latents in minutes on one core. "paper" is the published
         network and recipe, with 420, and needs a GPU. "separable" is that network
-        with depthwise separable samplers, which grow far less with the input.
+        with depthwise separable samplers, which grow far less with the input. See
+        :class:`Network` for a network of your own.
     max_epochs : int, default=None
         Passes over the data; 0 leaves the model untrained. With no `max_time`
         either, the fast network takes enough for 3,000 steps (250 at most), and the
@@ -58,6 +59,8 @@ class CNVAETransformer(BaseVAE):
         Fixes the initial weights, the order of the batches and the noise.
     verbose : int, default=0
         1 shows a progress bar with the time remaining.
+    architecture_params : dict, default=None
+        Keywords for the network's constructor, as numbers, strings and lists.
 
     Attributes
     ----------

@@ -20,7 +20,7 @@ from rofl_sk.vae.networks import make_blueprint
 FIXTURES = Path(__file__).parent / "format_1"
 
 
-@pytest.mark.parametrize("name", vae.__all__)
+@pytest.mark.parametrize("name", [n for n in vae.__all__ if "Transformer" in n])
 def test_a_saved_model_comes_back_whole(name, X, quick, tmp_path):
     frame = pd.DataFrame(X).add_prefix("π")
     model = getattr(vae, name)(**quick, lr=np.float32(0.01)).fit(frame)
@@ -86,12 +86,12 @@ def test_foreign_files_are_refused(fitted, tmp_path):
 def test_newer_and_incomplete_files_are_refused(fitted, tmp_path):
     path, kind = tmp_path / "model", "CNVAETransformer"
     fitted.save(path)
-    state, arrays = load_model(path, kind, 1)
-    save_model(path, kind, 2, state, arrays)
-    with pytest.raises(ValueError, match="format version 2"):
+    state, arrays = load_model(path, kind, 2)
+    save_model(path, kind, 3, state, arrays)
+    with pytest.raises(ValueError, match="format version 3"):
         CNVAETransformer.load(path)
     del arrays["weights/mask.weight"]
-    save_model(path, kind, 1, state, arrays)
+    save_model(path, kind, 2, state, arrays)
     with pytest.raises(ValueError, match="is damaged"):
         CNVAETransformer.load(path)
 

@@ -18,7 +18,11 @@ REASON = "its table does not have 2 * size * size columns; AnyWidth takes the ch
 
 
 @parametrize_with_checks(
-    [getattr(vae, name)(max_epochs=1, random_state=0) for name in vae.__all__],
+    [
+        getattr(vae, name)(max_epochs=1, random_state=0)
+        for name in vae.__all__
+        if "Transformer" in name
+    ],
     expected_failed_checks=lambda _: {f"check_{c}": REASON for c in NOT_FLOW.split()},
 )
 def test_checks_on_the_estimators_themselves(estimator, check):

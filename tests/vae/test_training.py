@@ -306,3 +306,15 @@ def test_bfloat16_steps_use_the_current_weights(model, X, quick, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         vae.set_params(checkpoint_dir=tmp_path, callbacks=[Interrupt(2)]).fit(X[:4])
     assert_array_equal(vae.set_params(callbacks=None).fit_transform(X[:4]), expected)
+
+
+def test_a_whole_schedule_can_start_from_fitted_weights(X, fitted, tmp_path):
+    before = fitted.transform(X)
+    vae = clone(fitted).set_params(lr=1e-9, checkpoint_dir=tmp_path)
+    vae._adopt(vae._train(2 * X, previous=fitted.net_))
+    assert_allclose(vae.transform(X), before, atol=1e-4)  # so it was not calibrated
+    assert list(vae.history_["epoch"]) == [1, 2]
+    assert list(vae.history_["beta"]) == [0.3, 0.3]
+    assert_array_equal(fitted.transform(X), before)
+    vae.fit(2 * X)
+    assert len(list(tmp_path.iterdir())) == 2

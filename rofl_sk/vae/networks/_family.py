@@ -2,22 +2,72 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 
-from rofl_sk._validation import check_memory
+from rofl_sk._validation import check_memory, check_number, check_option
 from rofl_sk.vae.networks._hierarchy import Network
 
-GLOBAL_GENERATOR = threading.Lock()
-"""Held by whoever seeds torch's global generator."""
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+_GLOBAL_GENERATOR = threading.RLock()
+_CPU = torch.device("cpu")
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device = _CPU) -> Iterator[None]:
+    """Seed torch's global generators for a while, then put them back as they were."""
+    gpus = [device] if device.type == "cuda" else []
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults of training."""
+    """How a :class:`Family` is trained, where the estimator's settings do not say.
+
+    Parameters
+    ----------
+    beta : float, default=0.3
+        The weight of the KL.
+    lr : float, default=0.01
+        The peak learning rate.
+    batch_size : int, default=512
+        Fields in a step.
+    steps : int, default=3000
+        The usual length of the schedule. `partial_fit` anneals β as if over this many.
+    epochs : int, default=None
+        None takes as many as make up `steps`, and 250 at most.
+    warm_up : float, default=0.03
+        The share of the schedule over which the learning rate rises.
+    annealing : float, default=0.5
+        The share over which β rises. At 0 it has its full value from the start.
+    max_grad_norm : float, default=250.0
+        The gradient's norm is clipped at this, and at twice this during the warm-up.
+    precision : {"auto", "float32", "bfloat16"}, default="auto"
+        What the estimator's ``precision="auto"`` stands for.
+    optimizer : callable, default=None
+        ``optimizer(network, lr)`` returns a torch optimiser. The schedule sets each
+        group's rate, times its ``"lr_scale"`` if it has one. None is SOAP, with a
+        weight decay of 0.01.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from rofl_sk.vae import Recipe
+    >>> def adam(network, lr):
+    ...     return torch.optim.Adam(network.parameters(), lr)
+    >>> Recipe(lr=0.001, optimizer=adam).batch_size
+    512
+    """
 
     beta: float = 0.3
     lr: float = 0.01
@@ -25,31 +75,96 @@ class Recipe:
     steps: int = 3_000
     epochs: int | None = None
     warm_up: float = 0.03
+    annealing: float = 0.5
+    max_grad_norm: float = 250.0
+    precision: str = "auto"
     optimizer: Callable[[Network, float], torch.optim.Optimizer] | None = None
 
+    def __post_init__(self) -> None:
+        check_number(self.beta, "beta", 0)
+        check_number(self.lr, "lr", 0, strict=True)
+        check_number(self.batch_size, "batch_size", 1, integer=True)
+        check_number(self.steps, "steps", 1, integer=True)
+        if self.epochs is not None:
+            check_number(self.epochs, "epochs", 1, integer=True)
+        check_number(self.warm_up, "warm_up", 0, 0.99)
+        check_number(self.annealing, "annealing", 0, 0.98)
+        check_number(self.max_grad_norm, "max_grad_norm", 0, strict=True)
+        check_option(self.precision, "precision", PRECISIONS)
+
     def _default_epochs(self, steps_per_epoch: int) -> int:
-        return self.epochs or min(250, math.ceil(self.steps / steps_per_epoch))
+        return int(self.epochs or min(250, math.ceil(self.steps / steps_per_epoch)))
+
+
+def _small_network(blueprint: "Blueprint") -> int:
+    return 20_000 + 150 * blueprint.size**2
 
 
 @dataclass(frozen=True)
 class Family:
-    """All that sets an architecture apart."""
+    """All that sets an architecture apart. Give it to an estimator as `architecture`.
+
+    Parameters
+    ----------
+    name : str
+        Stands for the family in saved files.
+    networks : dict
+        For any of "hierarchical", "flat" and "spatial" latents, a :class:`Network`
+        subclass or a function that returns a network. It is called with the side of a
+        field, and with the estimator's `architecture_params` as keywords. Those of
+        its defaults that are plain data are saved too, so they may change later.
+    recipe : Recipe, default=Recipe()
+        The defaults of training from nothing.
+    tuning : Recipe, default=None
+        Those of training on from fitted weights. None is `recipe` without annealing.
+    bytes_per_field : callable, default=that of a small dense network
+        About what a step needs for each field of its batch. It is given an object
+        with the attributes ``latents``, ``size`` and ``params``.
+    weight_bytes : callable, default=None
+        Likewise, what the weights, their gradients and the optimiser need. None
+        counts nothing.
+    threads : int, default=None
+        torch's threads during training. A fixed number gives the same model in a
+        parallel search as in a serial one. None leaves them as they are.
+    draws_noise : bool, default=True
+        Whether a step may draw from torch's global generator, as dropout does. It is
+        then seeded for each step, and put back afterwards.
+    slow_on_cpu : bool, default=False
+        Whether a fit on the CPU should estimate its time, and warn if that is long.
+    format_1 : dict, default={}
+        For each kind of latents, the keywords that a file of format 1 implies. Only
+        the library's own families have such files.
+
+    Examples
+    --------
+    >>> from rofl_sk.vae import Family, Network, Recipe
+    >>> class Small(Network): ...  # see Network
+    >>> Family("small", {"flat": Small}, Recipe(lr=0.003), threads=1)
+    Family(name='small')
+    """
 
     name: str
     networks: Mapping[str, Callable[..., Network]]
-    recipe: Recipe
-    bytes_per_field: Callable[["Blueprint"], int]
-    weight_bytes: Callable[["Blueprint"], int]
+    recipe: Recipe = Recipe()
+    tuning: Recipe | None = None
+    bytes_per_field: Callable[["Blueprint"], int] = _small_network
+    weight_bytes: Callable[["Blueprint"], int] | None = None
     threads: int | None = None
+    draws_noise: bool = True
     slow_on_cpu: bool = False
+    format_1: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"Family(name={self.name!r})"
 
 
 class Blueprint(NamedTuple):
-    """All that fixes a network's shape."""
+    """All that fixes a network's shape and arithmetic."""
 
     latents: str  # "hierarchical", "flat" or "spatial"
     family: Family
     size: int
+    params: dict[str, Any]  # the network's keywords, as JSON gives them back
 
     def describe(self) -> dict[str, Any]:
         """Return the blueprint as plain data."""
@@ -57,6 +172,7 @@ class Blueprint(NamedTuple):
             "latents": self.latents,
             "architecture": self.family.name,
             "size": self.size,
+            "params": self.params,
         }
 
     @property
@@ -64,13 +180,15 @@ class Blueprint(NamedTuple):
         return self.family.bytes_per_field(self)
 
     def construct(self) -> Network:
-        return self.family.networks[self.latents](self.size)
+        return self.family.networks[self.latents](self.size, **self.params)
 
     def check_memory(self, batch_size: int) -> None:
         """Refuse a network or a batch that is past the limit."""
         n_bytes = batch_size * self.bytes_per_field + 1_000 * self.size**2
+        if self.family.weight_bytes:
+            n_bytes += self.family.weight_bytes(self)
         check_memory(
-            n_bytes + self.family.weight_bytes(self),
+            n_bytes,
             f"Training architecture={self.family.name!r} on batches of {batch_size} "
             f"fields of size {self.size}",
             "Lower batch_size, or cut the fields into patches.",
@@ -78,9 +196,14 @@ class Blueprint(NamedTuple):
 
     def build(self, seed: int) -> Network:
         """Return a new network. torch's global generator is left as it was."""
-        with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return self.construct().float()
+        with seeded(seed):
+            network = self.construct()
+        if not isinstance(network, Network) or not getattr(network, "group_sizes", []):
+            raise TypeError(
+                f"architecture={self.family.name!r} must make a rofl_sk.vae.Network "
+                "that sets group_sizes, a list with each group's number of latents."
+            )
+        return network.float().eval()
 
 
 def count_weight_bytes(blueprint: Blueprint) -> int:

@@ -10,7 +10,15 @@ from rofl_sk.vae.networks._errors import lengths, weighted_endpoint_error
 
 
 class Gaussian(NamedTuple):
-    """Independent normal variables."""
+    """Independent normal variables: a prior, or a posterior's offset from one.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from rofl_sk.vae import Gaussian
+    >>> Gaussian(*torch.zeros(5, 6).chunk(2, dim=1)).log_sigma.shape
+    torch.Size([5, 3])
+    """
 
     mean: Tensor
     log_sigma: Tensor
@@ -57,6 +65,16 @@ class Trace:
         Standard normal noise. Zeros pass the means down.
     pinned : Tensor of shape (n, n_latents), default=None
         Values that replace the draws, and NaN where a draw stands.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from rofl_sk.vae import Gaussian, Trace
+    >>> trace = Trace(noise=torch.zeros(1, 2))
+    >>> trace.draw(2, prior=None, offset=Gaussian(torch.ones(1, 2), torch.zeros(1, 2)))
+    tensor([[1., 1.]])
+    >>> trace.kl()
+    tensor([[0.5000, 0.5000]])
     """
 
     def __init__(self, noise: Tensor, pinned: Tensor | None = None) -> None:
@@ -69,7 +87,8 @@ class Trace:
     def draw(self, n: int, prior: Gaussian | None, offset: Gaussian | None) -> Tensor:
         """Draw the next `n` latents from the posterior, or the prior if no `offset`.
 
-        A `prior` of None is the standard normal.
+        A `prior` of None is the standard normal. The posterior's mean lies
+        ``offset.mean`` of the prior's sigmas from the prior's, and the log sigmas add.
         """
         start = sum(z.shape[1] for z in self.latents)
         z = self.noise[:, start : start + n]
@@ -91,7 +110,45 @@ class Trace:
 
 
 class Network(nn.Module, ABC):
-    """An encoder and a decoder of flow fields of shape (n, 2, size, size)."""
+    """An encoder and a decoder of flow fields of shape (n, 2, size, size).
+
+    Give a subclass to any of the estimators as `architecture`. Its constructor takes
+    the side of a field, then the estimator's `architecture_params` as keywords. It
+    sets `group_sizes`, and the subclass defines `encode`, `descend` and `render`.
+    A :class:`Family` gives it a recipe of its own.
+
+    Attributes
+    ----------
+    group_sizes : list of int
+        The number of latents in each group, in the order that `descend` draws them.
+    low_precision : bool
+        True while the network may train in bfloat16. It is free to ignore that.
+
+    Examples
+    --------
+    >>> from torch import nn
+    >>> from rofl_sk import CNVAETransformer, ROFLGenerator
+    >>> from rofl_sk.vae import Gaussian, Network
+    >>> class Linear(Network):
+    ...     def __init__(self, size, n_latents=8):
+    ...         super().__init__()
+    ...         self.size, self.group_sizes = size, [n_latents]
+    ...         self.encoder = nn.Linear(2 * size**2, 2 * n_latents)
+    ...         self.decoder = nn.Linear(n_latents, 2 * size**2)
+    ...
+    ...     def encode(self, flow):
+    ...         return Gaussian(*self.encoder(flow.flatten(1)).chunk(2, dim=1))
+    ...
+    ...     def descend(self, trace, evidence=None):
+    ...         return trace.draw(self.group_sizes[0], prior=None, offset=evidence)
+    ...
+    ...     def render(self, state):
+    ...         return self.decoder(state).view(-1, 2, self.size, self.size)
+    >>> X, _ = ROFLGenerator(random_state=0).sample(100)
+    >>> vae = CNVAETransformer(architecture=Linear, max_epochs=2, random_state=0)
+    >>> vae.set_params(architecture_params={"n_latents": 4}).fit_transform(X).shape
+    (100, 4)
+    """
 
     group_sizes: list[int]
     low_precision = False
@@ -111,7 +168,10 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def descend(self, trace: Trace, evidence: Any = None) -> Any:
-        """Draw every group into `trace`, and return the decoder's state."""
+        """Draw every group into `trace`, and return the decoder's state.
+
+        With no `evidence`, every group comes from its prior.
+        """
 
     @abstractmethod
     def render(self, state: Any) -> Tensor:

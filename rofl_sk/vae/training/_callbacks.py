@@ -22,18 +22,14 @@ def _midpoint(net: VAENet) -> float:
     return net.clock_.progress + net.step_size / 2
 
 
-def _warm_up(net: VAENet) -> float:
-    return net.blueprint_.family.recipe.warm_up
-
-
 class KLAnnealing(Callback):
     """Raise β to its value, and balance the groups' KL meanwhile."""
 
     def on_batch_begin(self, net: VAENet, **kwargs: Any) -> None:
-        progress = _midpoint(net)
-        beta = annealed_beta(progress, net.plan_.beta or 0.0)
+        progress, annealing = _midpoint(net), net.plan_.recipe.annealing
+        beta = annealed_beta(progress, net.plan_.beta or 0.0, annealing)
         net.criterion_.beta.fill_(beta)
-        net.criterion_.balancing.fill_(is_annealing(progress))
+        net.criterion_.balancing.fill_(is_annealing(progress, annealing))
         net.history.record("beta", beta)
 
 
@@ -42,22 +38,23 @@ class LearningRateSchedule(Callback):
 
     def on_batch_begin(self, net: VAENet, **kwargs: Any) -> None:
         plan = net.plan_
-        lr = learning_rate(_midpoint(net), plan.lr, _warm_up(net), plan.endless)
+        lr = learning_rate(_midpoint(net), plan.lr, plan.recipe.warm_up, plan.endless)
         if plan.endless:  # it may follow a finished fit, whose rate had died away
             lr *= min(1, (net.clock_.streamed + 1) / 100)
         for group in net.optimizer_.param_groups:
-            group["lr"] = lr
+            group["lr"] = lr * group.get("lr_scale", 1)
         net.history.record("lr", lr)
 
 
 class GradientClipping(Callback):
-    """Clip the gradient's norm at 250, or at 500 during the warm-up."""
+    """Clip the gradient's norm at the recipe's limit, or twice that in the warm-up."""
 
     def on_grad_computed(
         self, net: VAENet, named_parameters: Any, **kwargs: Any
     ) -> None:
-        limit = 500 if _midpoint(net) < _warm_up(net) else 250
-        weights = net.optimizer_.param_groups[0]["params"]
+        recipe = net.plan_.recipe
+        limit = recipe.max_grad_norm * (2 if _midpoint(net) < recipe.warm_up else 1)
+        weights = [p for group in net.optimizer_.param_groups for p in group["params"]]
         torch.nn.utils.clip_grad_norm_(weights, limit, foreach=True)
 
 
@@ -99,7 +96,7 @@ class DivergenceGuard(Callback):
     def on_epoch_end(self, net: VAENet, **kwargs: Any) -> None:
         batch = getattr(self, "last_batch_", None)
         if batch is not None and (net.plan_.endless or net.clock_.progress >= 1):
-            with torch.no_grad():  # no later step would reveal what the last one did
+            with torch.no_grad(), net.seeded_step():  # no later step would reveal it
                 noise = batch.new_zeros(len(batch), sum(net.module_.group_sizes))
                 terms = net.module_(batch, noise)
                 self._watch(net, batch, net.criterion_(terms), terms)

@@ -12,10 +12,10 @@ from skorch.callbacks import Callback
 from skorch.history import History
 
 from rofl_sk._storage import load_model, save_model
-from rofl_sk.vae.networks import make_blueprint
+from rofl_sk.vae.networks._family import Blueprint
 from rofl_sk.vae.training._net import Clock, VAENet, make_net
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KIND = "training checkpoint"
 _INTERVAL = 60.0  # seconds between checkpoints within an epoch
 
@@ -53,9 +53,8 @@ def _restore(net: VAENet, state: dict[str, Any], arrays: Arrays) -> None:
     net.history = History(state["history"])
 
 
-def import_net(state: dict[str, Any], arrays: Arrays) -> VAENet:
+def import_net(blueprint: Blueprint, state: dict[str, Any], arrays: Arrays) -> VAENet:
     """Rebuild the net that `export_net` described."""
-    blueprint = make_blueprint(**state["blueprint"])
     blueprint.check_memory(batch_size=1)
     net = make_net(blueprint, state["clock"]["seed"])
     _restore(net, state, arrays)
@@ -84,6 +83,7 @@ class Checkpoint(Callback):
                 stacklevel=2,
             )
         optimizer = net.optimizer_.state_dict()
+        optimizer["state"] = {int(i): v for i, v in state.get("optimizer", {}).items()}
         for name, tensor in _under("optimizer", arrays).items():
             index, key = name.split("/")
             optimizer["state"].setdefault(int(index), {})[key] = tensor
@@ -96,7 +96,11 @@ class Checkpoint(Callback):
     def on_epoch_end(self, net: VAENet, **kwargs: Any) -> None:
         if net.plan_.rank == 0:
             state, arrays = export_net(net)
-            for index, tensors in net.optimizer_.state_dict()["state"].items():
+            state["optimizer"] = {}
+            for index, values in net.optimizer_.state_dict()["state"].items():
+                tensors = {k: v for k, v in values.items() if torch.is_tensor(v)}
+                rest = {k: v for k, v in values.items() if k not in tensors}
+                state["optimizer"][index] = rest
                 arrays |= _prefixed(f"optimizer/{index}", tensors)
             save_model(self.path, _KIND, FORMAT_VERSION, state, arrays)
         self.written_ = time.monotonic()

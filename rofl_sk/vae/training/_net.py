@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -15,7 +16,7 @@ from skorch import NeuralNet
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from rofl_sk.vae.networks._family import Blueprint
+from rofl_sk.vae.networks._family import Blueprint, Recipe, seeded
 from rofl_sk.vae.networks._hierarchy import Terms
 from rofl_sk.vae.training._data import Fields, shuffled_batches
 from rofl_sk.vae.training._hardware import fits_on_gpu
@@ -26,6 +27,7 @@ from rofl_sk.vae.training._soap import SOAP
 class Plan(NamedTuple):
     """The resolved settings of one call of ``fit`` or ``partial_fit``."""
 
+    recipe: Recipe
     beta: float | None  # None for an autoencoder, which has no noise and no KL
     lr: float
     batch_size: int
@@ -78,6 +80,13 @@ class VAENet(NeuralNet):
     clock_: Clock
     running_: dict[str, Tensor]  # what the callbacks carry from step to step
 
+    # skorch's own pickle the module apart, which fails for a class from a notebook.
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
     def initialize_criterion(self) -> Self:
         self.criterion_ = Objective(self.module_.group_sizes).float()
         return self
@@ -99,12 +108,14 @@ class VAENet(NeuralNet):
         """Run `plan`. Unlike skorch's ``partial_fit``, let Ctrl-C through."""
         self.plan_ = plan
         self._prepare(plan.device, plan.bfloat16, callbacks)
+        self.module_.train()
         try:
             self.notify("on_train_begin", X=fields, y=None)
             self.fit_loop(fields)
         finally:
             self.notify("on_train_end", X=fields, y=None)
         self._prepare(torch.device("cpu"), False, [])
+        self.module_.eval()
 
     def _prepare(
         self, device: torch.device, bfloat16: bool, callbacks: list[Any]
@@ -133,27 +144,35 @@ class VAENet(NeuralNet):
         mode = "reduce-overhead" if plan.device.type == "cuda" else None  # CUDA graphs
         return torch.compile(compute, mode=mode, dynamic=False)
 
+    def _seed(self, stream: int) -> int:
+        key = [self.clock_.seed, self.clock_.step, self.plan_.rank, stream]
+        return int(np.random.SeedSequence(key).generate_state(1)[0])
+
+    def seeded_step(self) -> AbstractContextManager[None]:
+        """Make the network's own draws, such as dropout's, follow from the clock."""
+        if not self.blueprint_.family.draws_noise:
+            return nullcontext()
+        return seeded(self._seed(2), self.plan_.device)
+
     def _noise(self, n: int) -> Tensor:
         plan, shape = self.plan_, (n, sum(self.module_.group_sizes))
         if plan.beta is None:
             return torch.zeros(shape, dtype=torch.float32, device=plan.device)
-        key = np.random.SeedSequence([self.clock_.seed, self.clock_.step, plan.rank, 1])
-        generator = torch.Generator(plan.device).manual_seed(
-            int(key.generate_state(1)[0])
-        )
+        generator = torch.Generator(plan.device).manual_seed(self._seed(1))
         return torch.randn(
             shape, generator=generator, dtype=torch.float32, device=plan.device
         )
 
     def train_step_single(self, batch: Tensor, **fit_params: Any) -> dict[str, Any]:
-        loss, terms = fit_params["compute"](batch, self._noise(len(batch)))
+        with self.seeded_step():
+            loss, terms = fit_params["compute"](batch, self._noise(len(batch)))
         loss.backward()
         return {"loss": loss.detach(), "terms": Terms._make(t.detach() for t in terms)}
 
     @property
     def step_size(self) -> float:
         """The share of the schedule that a step takes, when steps are counted."""
-        nominal = self.blueprint_.family.recipe.steps
+        nominal = self.plan_.recipe.steps
         return 1 / (nominal if self.plan_.endless else self.plan_.max_steps)
 
     def _tick(self, seconds: float) -> None:
@@ -218,9 +237,9 @@ class VAENet(NeuralNet):
         return self
 
 
-def make_net(blueprint: Blueprint, seed: int) -> VAENet:
+def make_net(blueprint: Blueprint, seed: int, recipe: Recipe | None = None) -> VAENet:
     """Return an untrained net."""
-    recipe = blueprint.family.recipe
+    recipe = recipe or blueprint.family.recipe
     net = VAENet(
         partial(blueprint.build, seed),
         Objective,

@@ -2,18 +2,19 @@
 
 import math
 
-_BETA_START, _ANNEAL_START, _ANNEAL_END = 1e-4, 0.01, 0.51
+_BETA_START, _ANNEAL_START = 1e-4, 0.01
 
 
-def is_annealing(progress: float) -> bool:
-    return progress < _ANNEAL_END
+def is_annealing(progress: float, annealing: float = 0.5) -> bool:
+    return annealing > 0 and progress < _ANNEAL_START + annealing
 
 
-def annealed_beta(progress: float, beta: float) -> float:
-    """Hold β near zero for 1% of the schedule, then raise it over the next 50%."""
+def annealed_beta(progress: float, beta: float, annealing: float = 0.5) -> float:
+    """Hold β near zero for 1% of the schedule, then raise it over `annealing` of it."""
+    if not is_annealing(progress, annealing):
+        return beta
     start = min(_BETA_START, beta)
-    rise = (progress - _ANNEAL_START) / (_ANNEAL_END - _ANNEAL_START)
-    return start + (beta - start) * min(max(rise, 0), 1)
+    return start + (beta - start) * max(progress - _ANNEAL_START, 0) / annealing
 
 
 def learning_rate(progress: float, lr: float, warm_up: float, endless: bool) -> float:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -14,6 +15,10 @@ _LAYOUTS = {
     "flat": Layout(latents=420, flat=True),
     "spatial": Layout(stages=(2, 3, 6), latents=1, spatial=True),
 }
+
+
+FORMAT_1: dict[str, dict[str, Any]] = {latents: {} for latents in _LAYOUTS}
+"""The keywords that give each network the arithmetic of a file of format 1."""
 
 
 def _network(layout: Layout, size: int) -> Network:
@@ -48,7 +53,9 @@ PAPER = Family(
     ),
     bytes_per_field=_bytes_per_field,
     weight_bytes=count_weight_bytes,
+    draws_noise=False,
     slow_on_cpu=True,
+    format_1=FORMAT_1,
 )
 
 SEPARABLE = replace(
