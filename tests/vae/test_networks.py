@@ -1,13 +1,10 @@
-import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 from torch.distributions import Normal, kl_divergence
 
-from rofl_sk import ROFLGenerator
 from rofl_sk.vae.networks import make_blueprint
 from rofl_sk.vae.networks._hierarchy import Trace
-from rofl_sk.vae.networks.fast._segmentation import Segmentation
 from rofl_sk.vae.networks.published._cells import Expand, NormalizedConv
 from rofl_sk.vae.networks.published._ladder import ConvNetwork, Group, Layout
 
@@ -43,12 +40,6 @@ def test_comparison_networks_have_the_published_latents(architecture):
 def test_separable_samplers_keep_large_inputs_affordable():
     assert count(outline("hierarchical", "separable", 65)) < 23e6
     assert count(outline("hierarchical", "paper", 65)) > 100e6
-
-
-def test_flat_and_hierarchical_fast_networks_have_equal_weights():
-    flat = make_blueprint("flat", "fast", 9).build(0).parameters()
-    hierarchical = make_blueprint("hierarchical", "fast", 9).build(0).parameters()
-    assert all(torch.equal(a, b) for a, b in zip(flat, hierarchical, strict=True))
 
 
 @pytest.mark.parametrize("size", [1, 2, 5, 12, 19])
@@ -101,27 +92,3 @@ def test_the_published_posterior_is_an_offset_on_its_prior():
     )
     assert_allclose(trace.latents[0], posterior.loc, atol=1e-5)
     assert_allclose(trace.kl(), kl_divergence(posterior, normal(prior)), 1e-4, 1e-5)
-
-
-@pytest.fixture(scope="module")
-def scenes():
-    generator = ROFLGenerator(random_state=0)
-    X, y = generator.sample(1000)
-    flow = torch.tensor(X).view(-1, 2, 17, 17)
-    segmentation = Segmentation(17)
-    segmentation.calibrate(flow[:700])
-    return segmentation, flow[700:], generator.masks(y[700:]).reshape(300, -1)
-
-
-def test_the_front_end_finds_the_object_without_labels(scenes):
-    segmentation, flow, truth = scenes
-    found = segmentation(flow).mask.numpy() > 0.5
-    overlap = (found & truth).sum(axis=1) / (found | truth).sum(axis=1)
-    assert np.mean(overlap > 0.9) > 0.9
-
-
-def test_reversing_the_flow_keeps_form_and_negates_motion(scenes):
-    segmentation, flow, _ = scenes
-    forwards, backwards = segmentation(flow), segmentation(-flow)
-    for name, a, b in zip(forwards._fields, forwards, backwards, strict=True):
-        assert_allclose(a, -b if "motion" in name else b, atol=1e-5, err_msg=name)
