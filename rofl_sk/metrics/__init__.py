@@ -2,7 +2,9 @@
 
 from rofl_sk.metrics._alignment import BrainAlignmentResult, BrainAlignmentScorer
 from rofl_sk.metrics._comparison import compare_models
-from rofl_sk.metrics._dci import DCIResult, DCIScorer
+from rofl_sk.metrics._dci import DCIScorer
+from rofl_sk.metrics._dci_result import DCIResult
+from rofl_sk.metrics._importance import exact_importances
 from rofl_sk.metrics._information import mutual_information, mutual_information_gap
 from rofl_sk.metrics._reliability import noise_ceiling
 from rofl_sk.metrics._similarity import linear_cka, procrustes_distance
@@ -13,6 +15,7 @@ __all__ = [
     "DCIResult",
     "DCIScorer",
     "compare_models",
+    "exact_importances",
     "linear_cka",
     "mutual_information",
     "mutual_information_gap",

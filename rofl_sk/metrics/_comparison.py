@@ -1,4 +1,4 @@
-"""Whether one model scores higher than another, over a population of neurons."""
+"""Whether one model scores higher than another, over neurons, factors or runs."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import combinations
@@ -9,9 +9,11 @@ import pandas as pd
 from scipy import stats
 from sklearn.utils import check_random_state
 
-from rofl_sk._validation import check_memory, check_number
+from rofl_sk._arrays import as_array, list_names, match_columns
+from rofl_sk._validation import check_memory, check_number, plain_arguments
 from rofl_sk.metrics._alignment import BrainAlignmentResult
-from rofl_sk.metrics._base import list_names, warn_undefined
+from rofl_sk.metrics._base import warn_undefined
+from rofl_sk.metrics._dci_result import SCORES, DCIResult
 from rofl_sk.metrics._moments import divide
 
 _STATISTICS = (
@@ -26,23 +28,44 @@ _STATISTICS = (
 )
 
 
-def _table_of(scores: Any) -> pd.DataFrame:
-    """Return one model's scores, with a row a neuron and a column a metric."""
+def _table_of(scores: Any) -> tuple[str, pd.DataFrame]:
+    """Return what one model's scores are paired over, and a column for each metric."""
     if isinstance(scores, BrainAlignmentResult):
-        return scores.to_frame()[["r", "alignment"]]
-    if np.ndim(scores) == 1:
-        scores = pd.Series(scores, name="score")
-    table = pd.DataFrame(scores, dtype=np.float64)
-    if np.isinf(table.to_numpy()).any():
+        return "neurons", scores.to_frame()[["r", "alignment"]]
+    if isinstance(scores, DCIResult):
+        return "factors", scores.to_frame()[["r2", "completeness"]]
+    if isinstance(scores, list | tuple) and {*map(type, scores)} == {DCIResult}:
+        runs = [[getattr(run, name) for name in SCORES] for run in scores]
+        return "runs", pd.DataFrame(runs, columns=SCORES)
+    if isinstance(scores, Mapping):
+        scores = pd.DataFrame(scores)
+    values = as_array(scores, "scores", np.float64, missing=True)
+    if np.isinf(values).any():
         raise ValueError("Scores must be finite, or NaN for a neuron to leave out.")
-    return table
+    index = scores.index if isinstance(scores, pd.Series | pd.DataFrame) else None
+    columns = ["score"] if values.ndim == 1 else getattr(scores, "columns", None)
+    return "neurons", pd.DataFrame(values, index, columns)
 
 
-def _differences(tables: dict[Any, pd.DataFrame], a: Any, b: Any) -> pd.DataFrame:
+def _tables_of(scores: Mapping[Any, Any]) -> tuple[str, dict[Any, pd.DataFrame]]:
+    """Return what all the models' scores are paired over, and their tables."""
+    read = {name: _table_of(values) for name, values in scores.items()}
+    units = {unit for unit, _ in read.values()} or {"neurons"}
+    if len(units) > 1:
+        kinds = list_names(f"{name!r} over {unit}" for name, (unit, _) in read.items())
+        raise ValueError(f"The models' scores must be of one kind; got {kinds}.")
+    return units.pop(), {name: table for name, (_, table) in read.items()}
+
+
+def _differences(
+    tables: dict[Any, pd.DataFrame], a: Any, b: Any, unit: str
+) -> pd.DataFrame:
     if a not in tables or b not in tables:
         raise ValueError(f"pairs names {a!r} and {b!r}; the models are {list(tables)}.")
     first, second = tables[a], tables[b]
-    for what, i, j in zip(("neurons", "metrics"), first.axes, second.axes, strict=True):
+    if set(first.columns) == set(second.columns):
+        second = match_columns(second, first.columns, repr(b))
+    for what, i, j in zip((unit, "metrics"), first.axes, second.axes, strict=True):
         if not i.equals(j):
             raise ValueError(
                 f"A paired test needs the same {what} in the same order, but {a!r} has "
@@ -75,6 +98,7 @@ def _paired_test(
     return mean, *mean_interval, d, *d_interval, test.statistic, test.pvalue
 
 
+@plain_arguments
 def compare_models(
     scores: Mapping[Any, Any],
     *,
@@ -83,22 +107,29 @@ def compare_models(
     n_resamples: int = 9999,
     random_state: Any = 0,
 ) -> pd.DataFrame:
-    """Compare models by paired tests over neurons, as in Table 5 of Vafaii et al.
+    """Compare models by paired tests, as in Table 5 of Vafaii et al.
 
     Each pair of models gets a two-sided paired t-test for each metric. The tests of one
-    call are one family for the Benjamini-Hochberg adjustment. A neuron whose score is
-    NaN for either model is left out of that test. The tests and the intervals treat
-    neurons as independent.
+    call are one family for the Benjamini-Hochberg adjustment. The pairs are neurons,
+    factors or runs, and are treated as independent. One whose score is NaN or masked
+    for either model is left out of that test.
 
     Parameters
     ----------
     scores : mapping
-        From each model's name to its :class:`BrainAlignmentResult`, to an array of
-        shape (n_neurons,), or to a DataFrame with a column for each metric.
+        From each model's name to its scores, of one kind for all models:
+
+        - a :class:`BrainAlignmentResult`, an array of shape (n_neurons,), or a
+          DataFrame with a column for each metric, paired over neurons;
+        - a :class:`DCIResult`, whose ``r2`` and ``completeness`` are paired over
+          factors;
+        - a list of them, one for each seed or sample, whose three scores are paired
+          over these runs.
     pairs : iterable of (name, name), default=None
         The models to compare. By default, each with every later one.
     confidence_level : float, default=0.95
-        The level of the percentile intervals, from a bootstrap over neurons.
+        The level of the percentile intervals, from a bootstrap over the pairs. With
+        fewer than about ten pairs they are too narrow, and ``p`` is the better guide.
     n_resamples : int, default=9999
         The size of the bootstrap.
     random_state : int, RandomState instance or None, default=0
@@ -107,10 +138,11 @@ def compare_models(
     Returns
     -------
     DataFrame
-        One row for each (metric, model, baseline). The columns are ``n_neurons``; the
-        mean ``difference``, model less baseline, and ``cohens_d``, its ratio to the
-        differences' standard deviation, each with ``_low`` and ``_high`` bounds; ``t``,
-        ``p`` and ``p_adjusted``. A test that is undefined is NaN, with a warning.
+        One row for each (metric, model, baseline). The columns are ``n_neurons``,
+        ``n_factors`` or ``n_runs``; the mean ``difference``, model less baseline, and
+        ``cohens_d``, its ratio to the differences' standard deviation, each with
+        ``_low`` and ``_high`` bounds; ``t``, ``p`` and ``p_adjusted``. A test that is
+        undefined is NaN, with a warning.
 
     Examples
     --------
@@ -124,10 +156,10 @@ def compare_models(
     check_number(confidence_level, "confidence_level", 0, 1, strict=True)
     check_number(n_resamples, "n_resamples", 100, integer=True)
     seed = check_random_state(random_state).randint(2**31 - 1)
-    tables = {name: _table_of(values) for name, values in scores.items()}
+    unit, tables = _tables_of(scores)
     rows = {}
     for a, b in combinations(tables, 2) if pairs is None else pairs:
-        for metric, column in _differences(tables, a, b).items():
+        for metric, column in _differences(tables, a, b, unit).items():
             differences = column.dropna().to_numpy()
             test = _paired_test(differences, confidence_level, n_resamples, seed)
             rows[metric, a, b] = (len(differences), *test)
@@ -137,12 +169,12 @@ def compare_models(
     table = pd.DataFrame(
         rows.values(),
         pd.MultiIndex.from_tuples(rows, names=["metric", "model", "baseline"]),
-        ["n_neurons", *_STATISTICS],
+        [f"n_{unit}", *_STATISTICS],
     )
     tested = table["p"].notna()
     table["p_adjusted"] = np.nan
     table.loc[tested, "p_adjusted"] = stats.false_discovery_control(table["p"][tested])
     if not tested.all():
         untested = list_names(table.index[~tested])
-        warn_undefined([f"A test needs differences that vary by neuron: {untested}."])
+        warn_undefined([f"A test needs differences that vary: {untested}."])
     return table

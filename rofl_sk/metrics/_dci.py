@@ -1,6 +1,6 @@
 """Disentanglement, completeness and informativeness of a latent code."""
 
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,12 +8,21 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import train_test_split
-from sklearn.utils import check_array
+from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
+from rofl_sk._arrays import check_numeric
+from rofl_sk._fitting import atomic_fit
+from rofl_sk._reporting import progress
 from rofl_sk._validation import check_memory, check_number, check_option
-from rofl_sk.metrics._base import BaseScorer, encode, list_names, warn_undefined
-from rofl_sk.metrics._importance import concentration, shuffle_importances
+from rofl_sk.metrics._base import BaseScorer, encode, warn_undefined
+from rofl_sk.metrics._dci_result import SCORES, DCIResult
+from rofl_sk.metrics._dci_scores import (
+    concentrations,
+    explain_undefined,
+    resampled_moments,
+)
+from rofl_sk.metrics._importance import shuffle_importances
 from rofl_sk.metrics._information import mutual_information_gap
 from rofl_sk.metrics._moments import (
     center_observed,
@@ -25,82 +34,6 @@ from rofl_sk.metrics._moments import (
     read_out,
 )
 from rofl_sk.metrics._probes import least_squares, make_regressor, regressor_importances
-
-_DCI = ("disentanglement", "completeness", "informativeness")
-
-
-@dataclass(frozen=True, eq=False)
-class DCIResult:
-    """The scores of one latent code, from :meth:`DCIScorer.evaluate`.
-
-    Attributes
-    ----------
-    disentanglement : float
-        From 0 to 1: how far each latent serves a single factor.
-    completeness : float
-        From 0 to 1: how far each factor is read from a single latent.
-    informativeness : float
-        The mean of `r2`, negative values included.
-    n_active_latents : int
-        How many latents pass the scorer's `active_threshold`.
-    r2 : Series of shape (n_factors,)
-        Held-out R² of each factor, under its name.
-    importances : ndarray of shape (n_latents, n_factors)
-        The importance of each latent to each factor.
-    latent_disentanglement : ndarray of shape (n_latents,)
-        NaN for a latent that has no importance.
-    factor_completeness : Series of shape (n_factors,)
-        NaN for a factor to which no latent is important.
-    correlations : ndarray of shape (n_latents, n_factors)
-        Pearson's r of each latent with each factor.
-    undefined : dict of str to str
-        For each of the three scores that is NaN or leaves factors out, the reason.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from rofl_sk import DCIScorer
-    >>> y = np.random.default_rng(0).normal(size=(200, 2))
-    >>> Z = y[:, ::-1] * [3, -1]
-    >>> DCIScorer().fit(Z[:100], y[:100]).evaluate(Z[100:], y[100:]).to_frame()
-             r2  completeness  best_latent  best_correlation
-    factor
-    0       1.0           1.0            1              -1.0
-    1       1.0           1.0            0               1.0
-    """
-
-    disentanglement: float
-    completeness: float
-    informativeness: float
-    n_active_latents: int
-    r2: pd.Series = field(repr=False)
-    importances: np.ndarray = field(repr=False)
-    latent_disentanglement: np.ndarray = field(repr=False)
-    factor_completeness: pd.Series = field(repr=False)
-    correlations: np.ndarray = field(repr=False)
-    undefined: dict[str, str] = field(repr=False)
-
-    @property
-    def best_latent(self) -> pd.Series:
-        """The position of the latent that correlates most with each factor."""
-        best = np.nan_to_num(np.abs(self.correlations), nan=-1.0).argmax(axis=0)
-        return pd.Series(best, self.r2.index, name="best_latent")
-
-    @property
-    def best_correlation(self) -> pd.Series:
-        """Pearson's r, with its sign, of each factor with its `best_latent`."""
-        r = self.correlations[self.best_latent, np.arange(len(self.r2))]
-        return pd.Series(r, self.r2.index, name="best_correlation")
-
-    def to_frame(self) -> pd.DataFrame:
-        """Return a table with one row for each factor."""
-        columns = (
-            self.r2,
-            self.factor_completeness,
-            self.best_latent,
-            self.best_correlation,
-        )
-        return pd.concat(columns, axis=1).rename_axis("factor")
 
 
 class DCIScorer(BaseScorer):
@@ -135,11 +68,11 @@ class DCIScorer(BaseScorer):
         Whether the mean disentanglement weights each latent by its share of all
         importance, or counts every latent that has any importance alike.
     active_threshold : float, default=1e-3
-        A latent is active when its standard deviation in `fit` is above this share of
-        the largest one.
+        A latent *varies* when its standard deviation in `fit` is above this share of
+        the largest one. This is not a VAE's "active", which goes by the KL.
     drop_inactive : bool, default=False
-        Whether to leave inactive latents out of the probe and the scores. Kept in,
-        dead latents raise completeness.
+        Whether to leave the latents that do not vary out of the probe and the scores.
+        Kept in, they raise completeness.
     damping : "auto" or float, default="auto"
         The linear probe puts a ridge penalty on directions of the standardised latents
         whose singular value is below this share of the largest, so that nearly
@@ -154,7 +87,10 @@ class DCIScorer(BaseScorer):
     n_jobs : int, default=None
         Parallel jobs over factors, for probes other than "linear".
     random_state : int, RandomState instance or None, default=0
-        Seeds the forest, real shuffles, and the split made under ``scoring=``.
+        Seeds the forest, real shuffles, the bootstrap, and the split made under
+        ``scoring=``.
+    verbose : int, default=0
+        Whether to show progress over the factors, for probes other than "linear".
 
     Attributes
     ----------
@@ -166,8 +102,10 @@ class DCIScorer(BaseScorer):
         The damping that it used.
     probes_ : list of regressors
         One for each factor; empty with ``probe="linear"``.
+    varying_ : ndarray of bool of shape (n_latents,)
+        Which latents vary.
     active_ : ndarray of bool of shape (n_latents,)
-        Which latents are active.
+        Another name of `varying_`.
     target_names_ : Index of shape (n_factors,)
         The factors' names, or their positions.
     n_features_in_ : int
@@ -187,6 +125,8 @@ class DCIScorer(BaseScorer):
     """
 
     __metadata_request__score = {"targets": True}  # noqa: RUF012
+    damping: str | float = "auto"  # these two are for pickles that lack the settings
+    verbose = 0
 
     def __init__(
         self,
@@ -202,6 +142,7 @@ class DCIScorer(BaseScorer):
         n_repeats: int = 5,
         n_jobs: int | None = None,
         random_state: Any = 0,
+        verbose: int = 0,
     ) -> None:
         self.metric = metric
         self.probe = probe
@@ -214,7 +155,9 @@ class DCIScorer(BaseScorer):
         self.n_repeats = n_repeats
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.verbose = verbose
 
+    @atomic_fit
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit the probe.
 
@@ -252,13 +195,24 @@ class DCIScorer(BaseScorer):
             )
             self.probes_ = []
         else:
+            vars(self).pop("damping_", None)
             latents = self._standardize(Z)
-            self.probes_ = Parallel(self.n_jobs)(
-                delayed(make_regressor(self.probe, self.random_state).fit)(latents, g)
-                for g in self._standardize_targets(G).T
+            self.probes_ = self._for_each_factor(
+                "Fitting probes",
+                [
+                    delayed(make_regressor(self.probe, self.random_state).fit)(
+                        latents, g
+                    )
+                    for g in self._standardize_targets(G).T
+                ],
             )
         self._remember_targets(y, G.shape[1])
         return self
+
+    @property
+    def varying_(self) -> np.ndarray:
+        """Which latents vary, of shape (n_latents,)."""
+        return self.active_
 
     @property
     def coef_(self) -> np.ndarray:
@@ -303,7 +257,9 @@ class DCIScorer(BaseScorer):
         """
         return self._predict(self._check_latents(X))
 
-    def evaluate(self, X: ArrayLike, y: ArrayLike) -> DCIResult:
+    def evaluate(
+        self, X: ArrayLike, y: ArrayLike, *, n_resamples: int = 0
+    ) -> DCIResult:
         """Compute every score, on rows that `fit` did not see.
 
         A score that is undefined is NaN, and one warning says why.
@@ -314,14 +270,22 @@ class DCIScorer(BaseScorer):
             The latents.
         y : array-like of shape (n_samples, n_factors) or (n_samples,)
             The factors.
+        n_resamples : int, default=0
+            The size of a bootstrap over these rows, for the result's
+            `confidence_interval`. Disentanglement and completeness get one only from
+            the linear probe's permutation importances.
 
         Returns
         -------
         DCIResult
             The scores, with their detail by factor and by latent.
         """
-        result = self._evaluate(X, y)
+        n_resamples = check_number(n_resamples, "n_resamples", 0, 10**6, integer=True)
+        Z, G = self._check_held_out(X, y)
+        result = self._evaluate(Z, G)
         warn_undefined(result.undefined.values())
+        if n_resamples:
+            return replace(result, resamples=self._resample(Z, G, n_resamples))
         return result
 
     def score(
@@ -352,12 +316,11 @@ class DCIScorer(BaseScorer):
         """
         self._check_parameters()
         self._refuse_weights(sample_weight)
-        y = y if targets is None else targets
+        Z, G = self._check_held_out(X, y if targets is None else targets)
         if self.metric == "mutual_information_gap":
-            Z, G = self._check_held_out(X, y)
             factors = pd.DataFrame(G, columns=self.target_names_)
             return float(mutual_information_gap(Z[:, self._counted], factors).mean())
-        result = self._evaluate(X, y)
+        result = self._evaluate(Z, G)
         value, reason = getattr(result, self.metric), result.undefined.get(self.metric)
         if np.isnan(value):
             raise ValueError(f"Cannot score {self.metric}. {reason}")
@@ -394,7 +357,7 @@ class DCIScorer(BaseScorer):
             The value of `metric`.
         """
         y = y if targets is None else targets
-        Z = check_array(encode(estimator, X), input_name="X")
+        Z = check_numeric(encode(estimator, X), "X")
         self._check_targets(y, len(Z))
         Z_fit, Z_test, y_fit, y_test = train_test_split(
             Z, y, test_size=0.5, random_state=self.random_state
@@ -402,7 +365,7 @@ class DCIScorer(BaseScorer):
         return clone(self).fit(Z_fit, y_fit).score(Z_test, y_test)
 
     def _check_parameters(self) -> None:
-        check_option(self.metric, "metric", (*_DCI, "mutual_information_gap"))
+        check_option(self.metric, "metric", (*SCORES, "mutual_information_gap"))
         if not hasattr(self.probe, "fit"):
             check_option(self.probe, "probe", ("linear", "lasso", "forest"))
         check_option(
@@ -437,20 +400,20 @@ class DCIScorer(BaseScorer):
         predictions = np.column_stack([p.predict(latents) for p in self.probes_])
         return predictions * self._target_sd + self._target_mean
 
-    def _probe_importances(self, Z: np.ndarray, G: np.ndarray) -> np.ndarray:
-        latents = self._standardize(Z)
-        columns = Parallel(self.n_jobs)(
-            delayed(regressor_importances)(
-                probe, latents, g, self.importance, self.n_repeats, self.random_state
-            )
-            for probe, g in zip(
-                self.probes_, self._standardize_targets(G).T, strict=True
-            )
-        )
-        return np.column_stack(columns)
+    def _for_each_factor(self, description: str, jobs: list[Any]) -> list[Any]:
+        results = Parallel(self.n_jobs, return_as="generator")(jobs)
+        return list(progress(results, description, self.verbose, total=len(jobs)))
 
-    def _evaluate(self, X: ArrayLike, y: Any) -> DCIResult:
-        Z, G = self._check_held_out(X, y)
+    def _probe_importances(self, Z: np.ndarray, G: np.ndarray) -> np.ndarray:
+        latents, targets = self._standardize(Z), self._standardize_targets(G)
+        settings = self.importance, self.n_repeats, self.random_state
+        jobs = [
+            delayed(regressor_importances)(probe, latents, g, *settings)
+            for probe, g in zip(self.probes_, targets.T, strict=True)
+        ]
+        return np.column_stack(self._for_each_factor("Importances", jobs))
+
+    def _evaluate(self, Z: np.ndarray, G: np.ndarray) -> DCIResult:
         residuals = G - self._predict(Z)
         variances = center_observed(G)[0].var(axis=0)
         r2 = 1 - divide(np.mean(residuals**2, axis=0), variances)
@@ -467,69 +430,49 @@ class DCIScorer(BaseScorer):
             importances = shuffle_importances(
                 self._coef, latent_variances, with_residuals, variances
             )
-        varying = variances > 0
-        importances[:, ~varying] = np.nan
-        if self._underdetermined():
+        counted = self._counted, variances > 0
+        importances[:, variances == 0] = np.nan
+        if underdetermined := self._explain_underdetermined():
             importances[:] = np.nan
 
-        by_latent = concentration(importances[:, varying], axis=1)
-        by_factor = concentration(importances[self._counted], axis=0)
-        weights = importances[:, varying].sum(axis=1)
+        names = self.target_names_
+        scores = concentrations(importances, *counted, self.average == "weighted")
         correlations = divide(with_factors, np.sqrt(latent_variances * variances))
         return DCIResult(
-            disentanglement=mean_of_defined(
-                by_latent, weights if self.average == "weighted" else None
-            ),
-            completeness=mean_of_defined(by_factor),
+            disentanglement=scores.disentanglement,
+            completeness=scores.completeness,
             informativeness=mean_of_defined(r2),
-            n_active_latents=int(self.active_.sum()),
-            r2=pd.Series(r2, self.target_names_, name="r2"),
+            n_active_latents=int(self.varying_.sum()),
+            r2=pd.Series(r2, names, name="r2"),
             importances=importances,
-            latent_disentanglement=by_latent,
-            factor_completeness=pd.Series(
-                by_factor, self.target_names_, name="completeness"
-            ),
+            latent_disentanglement=scores.by_latent,
+            factor_completeness=pd.Series(scores.by_factor, names, name="completeness"),
             correlations=np.clip(correlations, -1.0, 1.0),
-            undefined=self._explain_undefined(importances, varying),
+            undefined=explain_undefined(importances, *counted, names) | underdetermined,
         )
 
-    def _underdetermined(self) -> bool:
-        n_latents = np.count_nonzero(self._scaling)
-        return not self.probes_ and bool(self._n_samples <= n_latents)
+    def _resample(self, Z: np.ndarray, G: np.ndarray, n_resamples: int) -> pd.DataFrame:
+        rng = check_random_state(self.random_state)
+        exact = self.importance != "coefficient" and not self.probes_
+        exact = exact and not self._explain_underdetermined()
+        resamples = resampled_moments(Z, G, G - self._predict(Z), n_resamples, rng)
+        scores = np.full((n_resamples, len(SCORES)), np.nan)
+        for row, (r2, *moments) in zip(scores, resamples, strict=True):
+            row[2] = mean_of_defined(r2)
+            if exact:
+                importances = shuffle_importances(self._coef, *moments)
+                counted = self._counted, ~np.isnan(r2)
+                weighted = self.average == "weighted"
+                row[:2] = concentrations(importances, *counted, weighted)[:2]
+        return pd.DataFrame(scores, columns=SCORES)
 
-    def _explain_undefined(
-        self, importances: np.ndarray, varying: np.ndarray
-    ) -> dict[str, str]:
-        """Give the gravest reason, which is the last, for each score that has one."""
-        reasons = {}
-        if not varying.all():
-            reasons = dict.fromkeys(
-                _DCI,
-                "Constant factors have no R² and are left out of every score: "
-                f"{list_names(self.target_names_[~varying])}.",
-            )
-        if (unread := importances.sum(axis=0) == 0).any():
-            reasons["completeness"] = (
-                "Completeness is undefined for factors to which no latent is "
-                f"important: {list_names(self.target_names_[unread])}."
-            )
-        if unread[varying].all():
-            reasons["disentanglement"] = (
-                "Disentanglement is undefined: no latent is important to any factor."
-            )
-        if varying.sum() < 2:
-            reasons["disentanglement"] = (
-                "Disentanglement is undefined with only one factor that varies."
-            )
-        if self._counted.sum() < 2:
-            reasons["completeness"] = (
-                "Completeness is undefined with fewer than two latents."
-            )
-        if self._underdetermined():
-            reasons["disentanglement"] = reasons["completeness"] = (
-                "Disentanglement and completeness are undefined: the probe was fitted "
-                f"on {self._n_samples} rows for {np.count_nonzero(self._scaling)} "
-                "latents, so its weights are not unique. Use more rows than latents, "
-                "or probe='lasso'."
-            )
-        return reasons
+    def _explain_underdetermined(self) -> dict[str, str]:
+        n_latents = np.count_nonzero(self._scaling)
+        if self.probes_ or self._n_samples > n_latents:
+            return {}
+        return dict.fromkeys(
+            ("disentanglement", "completeness"),
+            "Disentanglement and completeness are undefined: the probe was fitted on "
+            f"{self._n_samples} rows for {n_latents} latents, so its weights are not "
+            "unique. Use more rows than latents, or probe='lasso'.",
+        )

@@ -1,9 +1,65 @@
 """How much each latent matters to a read-out, and how concentrated that is."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import entr
 
-from rofl_sk.metrics._moments import divide
+from rofl_sk._arrays import check_numeric
+from rofl_sk.metrics._base import FLOATS, check_same_rows
+from rofl_sk.metrics._moments import (
+    column_means,
+    divide,
+    latent_covariances,
+    observed_variance,
+    read_out,
+)
+
+
+def exact_importances(X: ArrayLike, y: ArrayLike, coef: ArrayLike) -> np.ndarray:
+    r"""Return a linear model's permutation importances, without any shuffling.
+
+    :func:`sklearn.inspection.permutation_importance` with ``scoring="r2"`` converges to
+
+    .. math:: R_{ij} = 2\,[w_{ij}^2 \operatorname{var}(x_i)
+              + w_{ij} \operatorname{cov}(x_i, e_j)] / \operatorname{var}(y_j),
+
+    where :math:`w` is the model's weight and :math:`e` its residual. The intercept
+    plays no part. Columns and rows are matched by position.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        Rows that the model was not fitted on.
+    y : array-like of shape (n_samples, n_targets) or (n_samples,)
+        Their targets. A NaN or masked value is left out, for its target only.
+    coef : array-like of shape (n_targets, n_features) or (n_features,)
+        The weights, laid out as scikit-learn's ``coef_``.
+
+    Returns
+    -------
+    ndarray of shape (n_features, n_targets)
+        The mean fall in R², floored at 0. A constant target has NaN.
+
+    Examples
+    --------
+    >>> from rofl_sk.metrics import exact_importances
+    >>> X = [[1, 1], [1, -1], [-1, 1], [-1, -1]]
+    >>> exact_importances(X, y=[4, 2, -2, -4], coef=[3, 1])
+    array([[1.8],
+           [0.2]])
+    """
+    Z = check_numeric(X, "X", dtype=FLOATS)
+    Y = check_numeric(y, "y", missing=True, dtype=np.float64, ensure_2d=False)
+    W = np.atleast_2d(check_numeric(coef, "coef", dtype=np.float64, ensure_2d=False))
+    check_same_rows(len(Z), len(Y), "y")
+    Y = Y.reshape(len(Y), -1)
+    if W.shape != (shape := (Y.shape[1], Z.shape[1])):
+        raise ValueError(
+            f"coef must have shape (n_targets, n_features) = {shape}; got {W.shape}."
+        )
+    residuals = Y - read_out(Z, W, column_means(Z))
+    moments = latent_covariances(Z, residuals)
+    return shuffle_importances(W, *moments, observed_variance(Y))
 
 
 def shuffle_importances(

@@ -1,5 +1,6 @@
 """Mutual information between single latents and factors."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,22 +8,27 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import entr
 from sklearn.feature_selection import mutual_info_regression
-from sklearn.utils import check_array
 
-from rofl_sk._validation import check_memory, check_number, check_option
-from rofl_sk.metrics._base import (
-    FLOATS,
-    check_same_rows,
-    column_names,
-    list_names,
-    warn_undefined,
+from rofl_sk._arrays import check_numeric, list_names
+from rofl_sk._reporting import progress
+from rofl_sk._validation import (
+    check_memory,
+    check_number,
+    check_option,
+    plain_arguments,
 )
+from rofl_sk.metrics._base import FLOATS, check_same_rows, column_names, warn_undefined
 from rofl_sk.metrics._moments import divide
 
 
+def _progress(steps: np.ndarray, verbose: int, unit: str) -> Iterable[np.ndarray]:
+    delay = 2 if verbose == 1 else 0
+    return progress(steps, "Mutual information", verbose, unit=unit, delay=delay)
+
+
 def _check_pair(X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    Z = check_array(X, dtype=FLOATS, input_name="X")
-    G = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
+    Z = check_numeric(X, "X", dtype=FLOATS)
+    G = check_numeric(y, "y", dtype=np.float64, ensure_2d=False)
     check_same_rows(len(Z), len(G), "y")
     return Z, G.reshape(len(G), -1)
 
@@ -37,21 +43,33 @@ def _entropy(labels: np.ndarray) -> float:
 
 
 def _binned_information(
-    Z: np.ndarray, G: np.ndarray, n_bins: int
+    Z: np.ndarray, G: np.ndarray, n_bins: int, verbose: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return I(z_i; g_j) = H(z_i) + H(g_j) - H(z_i, g_j), and H(g_j), in nats."""
     check_number(n_bins, "n_bins", 2, integer=True)
-    check_memory(24 * int(n_bins) ** 2, f"{n_bins} bins", "Use fewer.")
+    check_memory(24 * n_bins**2, f"{n_bins} bins", "Use fewer.")
     factors = [_bin(factor, n_bins) for factor in G.T]
     entropies = np.array([_entropy(factor) for factor in factors])
     information = np.empty((Z.shape[1], G.shape[1]))
-    for i, values in enumerate(Z.T):
+    for i, values in enumerate(_progress(Z.T, verbose, "latent")):
         latent = _bin(values, n_bins)
         joint = [_entropy(latent * n_bins + factor) for factor in factors]
         information[i] = _entropy(latent) + entropies - joint
     return np.maximum(information, 0.0), entropies
 
 
+def _neighbor_information(
+    Z: np.ndarray, G: np.ndarray, n_jobs: int | None, random_state: Any, verbose: int
+) -> np.ndarray:
+    """Return scikit-learn's estimate of I(z_i; g_j), in nats."""
+    columns = [
+        mutual_info_regression(Z, g, random_state=random_state, n_jobs=n_jobs)
+        for g in _progress(G.T, verbose, "factor")
+    ]
+    return np.column_stack(columns)
+
+
+@plain_arguments
 def mutual_information(
     X: ArrayLike,
     y: ArrayLike,
@@ -60,6 +78,7 @@ def mutual_information(
     n_bins: int = 20,
     n_jobs: int | None = None,
     random_state: Any = 0,
+    verbose: int = 1,
 ) -> pd.DataFrame:
     """Estimate the mutual information of each latent with each factor.
 
@@ -79,6 +98,9 @@ def mutual_information(
         Parallel jobs, for ``method="neighbors"``.
     random_state : int, RandomState instance or None, default=0
         Seeds the jitter that breaks ties between neighbours.
+    verbose : int, default=1
+        1 shows a progress bar once the call has taken two seconds, 2 shows it at once,
+        and 0 never does.
 
     Returns
     -------
@@ -98,19 +120,15 @@ def mutual_information(
     check_option(method, "method", ("neighbors", "bins"))
     Z, G = _check_pair(X, y)
     if method == "bins":
-        information, _ = _binned_information(Z, G, n_bins)
+        information, _ = _binned_information(Z, G, n_bins, verbose)
     else:
-        information = np.column_stack(
-            [
-                mutual_info_regression(Z, g, random_state=random_state, n_jobs=n_jobs)
-                for g in G.T
-            ]
-        )
+        information = _neighbor_information(Z, G, n_jobs, random_state, verbose)
     return pd.DataFrame(
         information, column_names(X, Z.shape[1]), column_names(y, G.shape[1])
     )
 
 
+@plain_arguments
 def mutual_information_gap(
     X: ArrayLike, y: ArrayLike, *, n_bins: int = 20
 ) -> pd.Series:

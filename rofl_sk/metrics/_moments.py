@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from sklearn.utils import gen_batches
 
 BLOCK_ROWS = 1024
 
@@ -11,8 +12,8 @@ def centered_blocks(
     Z: np.ndarray, mean: np.ndarray, rows: np.ndarray | None = None
 ) -> Iterator[tuple[slice | np.ndarray, np.ndarray]]:
     """Yield an index and ``Z[index] - mean``, for blocks of all or of some rows."""
-    for start in range(0, len(Z if rows is None else rows), BLOCK_ROWS):
-        block = slice(start, start + BLOCK_ROWS)
+    n_rows = len(Z if rows is None else rows)
+    for block in gen_batches(n_rows, BLOCK_ROWS) if n_rows else ():
         index = block if rows is None else rows[block]
         yield index, Z[index] - mean
 
