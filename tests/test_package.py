@@ -9,7 +9,16 @@ import pytest
 import rofl_sk
 from rofl_sk._optional import import_optional
 
-SUBPACKAGES = ["baselines", "datasets", "flow", "gsm", "metrics", "plotting", "vae"]
+SUBPACKAGES = [
+    "baselines",
+    "benchmark",
+    "datasets",
+    "flow",
+    "gsm",
+    "metrics",
+    "plotting",
+    "vae",
+]
 
 
 def public_objects():

@@ -22,6 +22,7 @@ from rofl_sk.plotting._scores import (
     plot_predicted_responses,
     plot_r2,
     plot_search_scores,
+    plot_task_scores,
 )
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "plot_samples",
     "plot_search_scores",
     "plot_surround_tuning",
+    "plot_task_scores",
     "plot_training_curves",
     "plot_traversal",
     "plot_tuning",

@@ -1,6 +1,6 @@
 """Scores of a latent code: against factors, against β, and against neurons."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -8,12 +8,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from rofl_sk._arrays import (
+    as_array,
+    as_labels,
+    column_labels,
+    list_names,
+    match_columns,
+)
 from rofl_sk._validation import check_number, check_option
-from rofl_sk.metrics import DCIResult
+from rofl_sk.metrics._dci_result import SCORES, DCIResult
 from rofl_sk.plotting._axes import get_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.container import BarContainer
 
 _COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 _MAX_TICKS = 12
@@ -36,6 +44,28 @@ def _legend(ax: "Axes", handles: list[Any], labels: list[Any]) -> None:
 def _label_factors(ax: "Axes", names: pd.Index) -> None:
     ax.set_yticks(range(len(names)), [str(name) for name in names], parse_math=False)
     ax.set(ylabel="factor", ylim=(len(names) - 0.5, -0.5))
+
+
+def _grouped_bars(
+    ax: "Axes", table: pd.DataFrame, grey: Sequence[Any] = ()
+) -> list["BarContainer"]:
+    """Draw a group of bars for each row of scores up to 1, a colour to a column."""
+    height = 0.8 / table.shape[1]
+    bars = [
+        ax.barh(
+            np.arange(len(table)) - 0.4 + (i + 0.5) * height,
+            scores,
+            height,
+            color=str(0.4 + 0.6 * grey.index(name) / len(grey))
+            if name in grey
+            else _COLORS[i % len(_COLORS)],
+            hatch="" if name in grey else "////" * (i // len(_COLORS)),
+        )
+        for i, (name, scores) in enumerate(table.items())
+    ]
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.set_xlim(min(0, 1.05 * table.min(axis=None)), 1)
+    return bars
 
 
 def plot_r2(
@@ -70,22 +100,62 @@ def plot_r2(
         raise ValueError("results is empty: there is no model to draw.")
     table = pd.DataFrame({name: result.r2 for name, result in named.items()})
     ax = get_axes(ax)
-    height = 0.8 / len(named)
-    bars = [
-        ax.barh(
-            np.arange(len(table)) - 0.4 + (i + 0.5) * height,
-            r2,
-            height,
-            color=_COLORS[i % len(_COLORS)],
-            hatch="////" * (i // len(_COLORS)),
-        )
-        for i, r2 in enumerate(table.to_numpy().T)
-    ]
-    ax.axvline(0, color="black", linewidth=0.8)
-    ax.set(xlabel="held-out R²", xlim=(min(0, 1.05 * table.min(axis=None)), 1))
+    bars = _grouped_bars(ax, table)
+    ax.set_xlabel("held-out R²")
     _label_factors(ax, table.index)
     if named is results:
         _legend(ax, bars, list(named))
+    return ax
+
+
+def plot_task_scores(
+    table: pd.DataFrame, metric: str = "informativeness", *, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw each model's score on each task, with its interval and grey controls.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From :func:`~rofl_sk.benchmark.score_on_causes`, or some of its rows.
+    metric : {"informativeness", "disentanglement", "completeness"}
+        The score to draw. By default, the first.
+    ax : matplotlib Axes, default=None
+        Where to draw. By default, in a new figure that is tall enough for the table.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> from rofl_sk.benchmark import score_on_causes
+    >>> from rofl_sk.plotting import plot_task_scores
+    >>> table = score_on_causes({}, "fixate-0", n_samples=1000, verbose=0)
+    >>> plot_task_scores(table).get_xlabel()
+    'informativeness'
+    """
+    check_option(metric, "metric", SCORES)
+    values = [metric, f"{metric}_low", f"{metric}_high"]
+    if table.empty or not {"task", "model", "control", *values} <= {*table.columns}:
+        raise ValueError(
+            "table must hold rows from score_on_causes, without by_factor; got "
+            f"{len(table)} rows with the columns {list_names(table.columns)}."
+        )
+    tasks, models = table["task"].unique(), table["model"].unique()
+    wide = table.pivot(index="task", columns="model", values=values)
+    scores, low, high = (wide[name].loc[tasks, models] for name in values)
+    controls = table.loc[table["control"], "model"].unique()
+    if ax is None:
+        ax = get_axes(None)
+        ax.figure.set_figheight(max(3.0, 1.2 + 0.12 * scores.size))  # type: ignore[union-attr]
+    bars = _grouped_bars(ax, scores, list(controls))
+    for group, model in zip(bars, models, strict=True):
+        heights = [bar.get_center()[1] for bar in group]
+        ax.hlines(heights, low[model], high[model], color="black", linewidth=1)
+    _label_factors(ax, scores.index)
+    ax.set(xlabel=metric, ylabel="task")
+    _legend(ax, bars, list(models))
     return ax
 
 
@@ -97,7 +167,7 @@ def _plot_latent_map(
     ax: "Axes | None",
 ) -> "Axes":
     """Draw a (n_latents, n_factors) table, with the latents along x by group."""
-    labels = np.zeros(len(table)) if groups is None else np.asarray(groups)
+    labels = np.zeros(len(table)) if groups is None else as_labels(groups, "groups")
     if labels.shape != (len(table),):
         raise ValueError(
             f"groups must have one entry for each of the {len(table)} latents; "
@@ -105,7 +175,7 @@ def _plot_latent_map(
         )
     shown = np.arange(len(table))
     if top is not None:
-        check_number(top, "top", 1, integer=True)
+        top = check_number(top, "top", 1, integer=True)
         shown = np.sort(np.argsort(-table.max(axis=1).to_numpy(), kind="stable")[:top])
     shown = shown[np.argsort(labels[shown], kind="stable")]
 
@@ -218,7 +288,9 @@ def plot_mutual_information(
     'latent (top 3 of 4)'
     """
     label = "mutual information (nats)"
-    return _plot_latent_map(pd.DataFrame(information), label, groups, top, ax)
+    values = as_array(information, "information", np.float64, missing=True)
+    table = pd.DataFrame(values, columns=column_labels(information))
+    return _plot_latent_map(table, label, groups, top, ax)
 
 
 def _short_name(column: str) -> str:
@@ -328,7 +400,7 @@ def plot_predicted_responses(
     Parameters
     ----------
     recorded : array-like of shape (n_bins, n_neurons) or (n_bins,)
-        The responses, with NaN for missing bins.
+        The responses, with NaN or a mask for missing bins.
     predicted : array-like of the same shape
         From :meth:`~rofl_sk.metrics.BrainAlignmentScorer.predict`.
     neuron : int, default=0
@@ -355,7 +427,11 @@ def plot_predicted_responses(
     'time (s)'
     """
     check_option(kind, "kind", ["trace", "scatter"])
-    Y, P = (np.asarray(values, dtype=np.float64) for values in (recorded, predicted))
+    labels, given = column_labels(recorded), column_labels(predicted)
+    if labels is not None and given is not None and set(labels) == set(given):
+        predicted = match_columns(predicted, labels, "predicted")
+    Y = as_array(recorded, "recorded", np.float64, missing=True)
+    P = as_array(predicted, "predicted", np.float64, missing=True)
     if Y.shape != P.shape or Y.ndim not in (1, 2) or not Y.size:
         raise ValueError(
             "recorded and predicted must both have shape (n_bins, n_neurons); "
@@ -363,13 +439,13 @@ def plot_predicted_responses(
         )
     check_number(neuron, "neuron", 0, Y[0].size - 1, integer=True)
     if bin_width is not None:
-        check_number(bin_width, "bin_width", 0, strict=True)
+        bin_width = check_number(bin_width, "bin_width", 0, strict=True)
     y, p = (values.reshape(len(Y), -1)[:, neuron] for values in (Y, P))
 
     ax = get_axes(ax)
     if kind == "scatter":
         ax.scatter(p, y, s=12, color=_COLORS[0], alpha=0.6, linewidths=0)
-        ax.axline((p[0], p[0]), slope=1, color="grey", linewidth=0.8)
+        ax.axline((np.nanmean(p),) * 2, slope=1, color="grey", linewidth=0.8)
         ax.set_xlabel(f"predicted ({unit})", parse_math=False)
         ax.set_ylabel(f"recorded ({unit})", parse_math=False)
         return ax
