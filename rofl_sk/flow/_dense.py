@@ -1,5 +1,6 @@
 """From dense flow of any shape, as read from a file, to model-sized fields."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -11,31 +12,88 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._validation import check_memory, check_number, check_option
+from rofl_sk._arrays import as_array
+from rofl_sk._fitting import atomic_fit
+from rofl_sk._validation import (
+    PlainParamsMixin,
+    check_memory,
+    check_number,
+    check_option,
+)
 from rofl_sk.flow._fields import MAX_SIZE, check_scale, pixel_names
 
 _TRAINING_SPEED = 0.14  # rad/s: the median over the pixels of fixate-1
 _LARGEST_KNOWN = 1e9  # Middlebury marks unknown pixels with more
+_FAST_QUANTILE = 0.999  # not the maximum, which one wild pixel would set
+_NOISE_RATIO = 25  # of that quantile to the median; it is 13 in fixate-1
 
 
-def _check_frames(X: Any) -> list[np.ndarray]:
-    """Return one frame, a stack or a list of frames as a list of (height, width, 2)."""
-    frames = list(X) if isinstance(X, list | tuple) or np.ndim(X) == 4 else [X]
-    frames = [np.asanyarray(frame) for frame in frames]
-    if not frames:
+def _layout_hint(shape: tuple[int, ...]) -> str:
+    """Say what to do with a frame of another layout that people have."""
+    if len(shape) == 3 and shape[0] == 2:
+        return (
+            " The channels seem to come first. This library's own fields go to a model "
+            "as they are. Otherwise use np.moveaxis(X, -3, -1), with y_down=False if "
+            "row 0 is the bottom and y points up, as it is in those fields."
+        )
+    if len(shape) in (1, 2):
+        return (
+            " This library's own rows of flow go to a model as they are. To resample "
+            "them, pass np.moveaxis(X.reshape(-1, 2, size, size), 1, -1), with "
+            "y_down=False."
+        )
+    return ""
+
+
+def check_frame(frame: Any, name: str) -> np.ndarray:
+    """Return dense flow as (height, width, 2), with NaN for what is masked."""
+    flow = as_array(frame, name, missing=True)
+    if flow.ndim != 3 or flow.shape[2] != 2 or flow.size == 0:
+        raise ValueError(
+            "A frame of dense flow must have shape (height, width, 2); "
+            f"{name} has shape {flow.shape}.{_layout_hint(flow.shape)}"
+        )
+    if flow.dtype.kind == "b":
+        raise ValueError(f"Flow must be real numbers; {name} is {flow.dtype}.")
+    return flow
+
+
+def iter_frames(X: Any) -> Iterator[np.ndarray]:
+    """Yield each (height, width, 2) of one frame, or of a stack or series of them."""
+    if isinstance(X, list | tuple):
+        is_series = not X or np.ndim(X[0]) != 2  # or else it is one nested frame
+    else:
+        is_series = isinstance(X, Iterator) or np.ndim(X) == 4
+    i = -1
+    for i, frame in enumerate(X if is_series else [X]):
+        yield check_frame(frame, f"frame {i}")
+    if i < 0:
         raise ValueError("X holds no frames.")
-    for i, frame in enumerate(frames):
-        if frame.ndim != 3 or frame.shape[2] != 2 or frame.size == 0:
-            hint = ""
-            if frame.ndim == 3 and frame.shape[0] == 2:
-                hint = " The channels seem to come first: use np.moveaxis(X, -3, -1)."
-            raise ValueError(
-                "A frame of dense flow must have shape (height, width, 2); "
-                f"frame {i} has shape {frame.shape}.{hint}"
-            )
-        if frame.dtype.kind not in "iuf":
-            raise ValueError(f"Flow must be real numbers; frame {i} is {frame.dtype}.")
-    return frames
+
+
+def _list_frames(X: Any) -> list[np.ndarray]:
+    if isinstance(X, Iterator):
+        raise ValueError("X is read more than once, so pass list(X), not an iterator.")
+    return list(iter_frames(X))
+
+
+def split_known(frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the flow (2, height, width), 0 where unknown, and the known pixels."""
+    flow = np.moveaxis(frame, 2, 0).astype(np.float64, order="C")
+    known = (np.abs(flow) <= _LARGEST_KNOWN).all(axis=0)
+    return np.where(known, flow, 0), known
+
+
+def moving_speed(speeds: np.ndarray) -> float:
+    """Return the median of positive `speeds`, without a background that only jitters.
+
+    While the median is far below the fastest speeds, it is taken for noise, and all
+    that is nearer to it than to them, on a log scale, is left out.
+    """
+    fast = float(np.quantile(speeds, _FAST_QUANTILE, method="lower"))
+    while (median := float(np.median(speeds))) < fast / _NOISE_RATIO:
+        speeds = speeds[speeds > math.sqrt(median * fast)]
+    return median
 
 
 def _area_weights(n_in: int, n_out: int) -> np.ndarray:
@@ -49,18 +107,17 @@ def _resample(frame: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
 
     The vectors shrink with the image, so that they are in new pixels per frame.
     """
-    flow = np.moveaxis(np.ma.filled(frame.astype(np.float64), np.nan), 2, 0)
-    known = (np.abs(flow) <= _LARGEST_KNOWN).all(axis=0)
+    flow, known = split_known(frame)
     if shape == known.shape:
         return np.where(known, flow, np.nan)
     rows, columns = map(_area_weights, known.shape, shape)
-    total = rows @ np.where(known, flow, 0) @ columns.T
+    total = rows @ flow @ columns.T
     share = rows @ known @ columns.T
     zoom = np.divide(shape, known.shape)[::-1, None, None]
     return zoom * total / np.where(share > 1e-9, share, np.nan)
 
 
-def _fill_unknown(flow: np.ndarray, known: np.ndarray) -> np.ndarray:
+def fill_unknown(flow: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Give each unknown pixel of (2, height, width) the flow of the nearest known."""
     if known.all() or not known.any():
         return flow
@@ -68,7 +125,7 @@ def _fill_unknown(flow: np.ndarray, known: np.ndarray) -> np.ndarray:
     return flow[:, i, j]
 
 
-class DenseFlowTransformer(TransformerMixin, BaseEstimator):
+class DenseFlowTransformer(PlainParamsMixin, TransformerMixin, BaseEstimator):
     """Cut or resize dense optic flow of any shape into model-sized fields.
 
     The input is a frame of shape ``(height, width, 2)`` with row 0 at the top, or a
@@ -96,6 +153,8 @@ class DenseFlowTransformer(TransformerMixin, BaseEstimator):
     scale : float or "auto", default="auto"
         The output is in its own pixels per frame, times this number. "auto" brings
         the median speed of the moving pixels seen in `fit` to 0.14, that of fixate-1.
+        Where most pixels are over 25 times slower than the fastest thousandth, as when
+        the camera is still and the flow is estimated, they count as not moving.
 
     Attributes
     ----------
@@ -104,6 +163,7 @@ class DenseFlowTransformer(TransformerMixin, BaseEstimator):
 
     See Also
     --------
+    DenseFlowWindow : Resamples in degrees and seconds instead.
     rofl_sk.datasets.read_flo : Reads Middlebury and Sintel files.
     rofl_sk.datasets.read_kitti_flow : Reads KITTI files.
 
@@ -136,10 +196,11 @@ class DenseFlowTransformer(TransformerMixin, BaseEstimator):
         self.y_down = y_down
         self.scale = scale
 
+    @atomic_fit
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the frames `X`, and set the scale of the flow."""
         self._check_settings()
-        frames = _check_frames(X)
+        frames = _list_frames(X)
         self.scale_ = (
             self._auto_scale(frames) if self.scale == "auto" else float(self.scale)
         )
@@ -161,7 +222,7 @@ class DenseFlowTransformer(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         parts = []
         for flow, known, corners in self._cut(X):
-            flow = (self.scale_ * _fill_unknown(flow, known)).astype(np.float32)
+            flow = (self.scale_ * fill_unknown(flow, known)).astype(np.float32)
             if self.y_down:
                 flow[1] *= -1
             fields = self._windows(flow, corners).swapaxes(0, 1)
@@ -202,6 +263,7 @@ class DenseFlowTransformer(TransformerMixin, BaseEstimator):
             check_number(self.stride, "stride", 1, integer=True)
         check_number(self.downsample, "downsample", 1, integer=True)
         check_number(self.min_valid, "min_valid", 0, 1)
+        check_option(self.y_down, "y_down", [True, False, 0, 1])
         check_scale(self.scale)
 
     def _auto_scale(self, frames: list[np.ndarray]) -> float:
@@ -211,7 +273,7 @@ class DenseFlowTransformer(TransformerMixin, BaseEstimator):
             raise ValueError(
                 'scale="auto" needs some motion, and all the flow is zero or unknown.'
             )
-        return _TRAINING_SPEED / float(np.median(moving))
+        return _TRAINING_SPEED / moving_speed(moving)
 
     def _shape(self, frame: np.ndarray) -> tuple[int, int]:
         """Return the height and width of the grid that fields are cut from."""
@@ -235,7 +297,7 @@ class DenseFlowTransformer(TransformerMixin, BaseEstimator):
     def _cut(self, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield each frame's shrunken flow, known pixels and field corners (n, 2)."""
         self._check_settings()
-        frames, size, stride = _check_frames(X), self.size, self.stride or self.size
+        frames, size, stride = _list_frames(X), self.size, self.stride or self.size
         steps = (np.array([self._shape(frame) for frame in frames]) - size) // stride
         check_memory(
             16.0 * size**2 * (steps + 1).prod(axis=1).sum(),

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -115,6 +116,39 @@ def test_auto_scale_reaches_the_speed_of_the_training_scenes():
     assert median_speed(X) == pytest.approx(median_speed(scenes), rel=0.1)
 
 
+@pytest.mark.parametrize("jitter", [1e-4, 1e-2, 5e-2])
+@pytest.mark.parametrize("width", [6, 30])
+def test_a_still_cameras_noise_does_not_set_the_scale(jitter, width):
+    frame = jitter * noise(102, 136)
+    frame[20 : 20 + width, 40 : 40 + width] += [3, 4]
+    assert DenseFlowTransformer().fit(frame).scale_ == pytest.approx(0.14 / 5, rel=0.02)
+
+
+def test_a_wide_spread_of_speeds_and_a_wild_pixel_leave_the_median_in_charge():
+    frame = noise(68, 68) * np.geomspace(0.1, 1, 68)[:, None]
+    frame[5, 5] = 1e6
+    median = np.median(np.linalg.norm(frame, axis=2))
+    assert DenseFlowTransformer().fit(frame).scale_ == pytest.approx(0.14 / median)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        np.ndarray.tolist,
+        np.asfortranarray,
+        np.ma.array,
+        lambda frame: frame.astype(np.int8),
+        lambda frame: [frame.tolist()],
+        lambda frame: 1e-20 * frame,
+    ],
+)
+def test_the_container_and_units_do_not_matter(convert):
+    frame = (30 * noise(40, 300)).round().clip(-128, 127)
+    expected = DenseFlowTransformer(17, downsample=2).fit_transform(frame)
+    dense = DenseFlowTransformer(np.uint8(17), downsample=np.uint8(2))
+    assert_allclose(dense.fit_transform(convert(frame)), expected, atol=1e-6)
+
+
 def test_it_behaves_as_an_estimator():
     frames = np.stack([noise(12, 12, seed) for seed in range(4)]).astype(np.float32)
     frames.flags.writeable = False
@@ -141,9 +175,13 @@ def test_sparse_kitti_flow_gives_fields(data_dir):
     ("options", "X", "message"),
     [
         ({}, np.ones((2, 40, 40)), "channels seem to come first"),
-        ({}, np.ones((5, 578)), r"\(height, width, 2\)"),
+        ({}, np.ones((5, 2, 17, 17)), "as they are.*y_down=False"),
+        ({}, np.ones((5, 578)), r"\(height, width, 2\).*own rows.*y_down=False"),
+        ({}, pd.DataFrame(np.ones((5, 578))), "own rows"),
+        ({}, iter([np.ones((40, 40, 2))]), "not an iterator"),
+        ({"y_down": "no"}, np.ones((40, 40, 2)), "y_down"),
         ({}, [], "no frames"),
-        ({}, np.ones((40, 40, 2), complex), "real numbers"),
+        ({}, np.ones((40, 40, 2), complex), "must be real"),
         ({"downsample": 3}, np.ones((40, 40, 2)), "too small"),
         ({}, np.zeros((40, 40, 2)), "needs some motion"),
         ({}, np.where(noise(40, 40) > 0, 1, np.nan), "the best has 0.[23]"),
