@@ -16,12 +16,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
+from rofl_sk._fitting import atomic_fit
+from rofl_sk._reporting import warn
 from rofl_sk._validation import allocate, check_number, field_size
 from rofl_sk.baselines._base import FlowBaseline
 
 _CONCENTRATION = 3.0  # of the tuning to direction
 _LOG_WIDTH = 1.16  # of the tuning to speed
 _SPEED_OFFSET = 0.33  # deg/s: keeps the logarithm finite at rest
+_TOO_FAST = 6  # times the fastest preference; scale="auto" stimuli stay below it
 _CHUNK_VALUES = 2**20
 
 
@@ -43,6 +46,22 @@ def mt_responses(
     log_ratio = np.log(np.degrees(speed) + _SPEED_OFFSET) - preferred
     by_speed = np.exp(-(log_ratio**2) / (2 * _LOG_WIDTH**2))
     return by_direction[:, :, None] * by_speed[:, None]
+
+
+def _warn_of_units(rows: np.ndarray, speeds: np.ndarray) -> None:
+    """Warn if most of what moves is too fast for any unit, as deg/s would be."""
+    sample = rows[:: max(1, rows.size // _CHUNK_VALUES)]
+    moving = np.hypot(*np.split(sample, 2, axis=1))
+    moving = moving[moving > 0]
+    if (
+        moving.size
+        and np.degrees(median := np.median(moving)) > _TOO_FAST * speeds.max()
+    ):
+        warn(
+            f"The flow's median speed is {median:.3g} rad/s, far above the fastest "
+            f"preferred speed of {speeds.max():g} deg/s. If the flow is in deg/s, pass "
+            "np.radians(X)."
+        )
 
 
 class MTPopulation(FlowBaseline):
@@ -92,6 +111,7 @@ class MTPopulation(FlowBaseline):
         self.n_directions = n_directions
         self.speeds = speeds
 
+    @atomic_fit
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Check the settings, and note the size of the fields in `X`."""
         check_number(self.n_directions, "n_directions", 1, 360, integer=True)
@@ -143,6 +163,7 @@ class MTPopulation(FlowBaseline):
         return len(self.directions_) * len(self.speeds_) * self.n_features_in_ // 2
 
     def _chunks(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        _warn_of_units(rows, self.speeds_)
         n_rows = max(1, _CHUNK_VALUES // self._n_features_out)
         for part in gen_batches(len(rows), n_rows):
             responses = mt_responses(rows[part], self.directions_, self.speeds_)
@@ -205,6 +226,7 @@ class MSTdNMF(FlowBaseline):
         self.max_iter = max_iter
         self.random_state = random_state
 
+    @atomic_fit
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Learn the components from the flow `X`, in rad/s."""
         check_number(self.n_components, "n_components", 1, integer=True)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
+from rofl_sk._fitting import atomic_fit
 from rofl_sk._validation import allocate, check_number
 from rofl_sk.baselines._base import FlowBaseline
 
@@ -75,6 +76,7 @@ class RandomFeatures(FlowBaseline):
         self.n_components = n_components
         self.random_state = random_state
 
+    @atomic_fit
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Measure the usual length of the rows of flow `X`, and draw the weights."""
         check_number(self.n_components, "n_components", 1, integer=True)

@@ -9,14 +9,18 @@ from rofl_sk.flow._probing import (
     receptive_fields,
 )
 from rofl_sk.flow._stimuli import HeadingFlow, Hyperflow, UniformMotion
+from rofl_sk.flow._video import VideoFlow
+from rofl_sk.flow._window import DenseFlowWindow
 
 __all__ = [
     "DenseFlowTransformer",
+    "DenseFlowWindow",
     "HeadingFlow",
     "Hyperflow",
     "MotionTuning",
     "ROFLGenerator",
     "UniformMotion",
+    "VideoFlow",
     "motion_tuning",
     "preferred_flow",
     "receptive_fields",

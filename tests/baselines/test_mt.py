@@ -1,11 +1,14 @@
 import math
+import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
-from rofl_sk.baselines import MSTdNMF, MTPopulation
-from rofl_sk.flow import ROFLGenerator
+from rofl_sk.baselines import MSTdNMF, MTPopulation, RandomFeatures
+from rofl_sk.flow import ROFLGenerator, UniformMotion
 
 
 @pytest.fixture(scope="module")
@@ -38,3 +41,52 @@ def test_nmf_components_rebuild_the_population(X):
     rebuilt = mt @ np.linalg.pinv(model.components_) @ model.components_
     best = np.linalg.norm(np.linalg.svd(mt, compute_uv=False)[16:])
     assert np.linalg.norm(mt - rebuilt) < 1.25 * best
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        MTPopulation(np.uint8(8)),
+        MSTdNMF(4, random_state=0),
+        RandomFeatures(9, random_state=0),
+    ],
+)
+def test_layout_batch_and_column_order_do_not_matter(X, model):
+    expected = clone(model).fit_transform(X)
+    table = pd.DataFrame(X, columns=ROFLGenerator(size=3).get_feature_names_out())
+    fitted = pickle.loads(pickle.dumps(clone(model).fit(table.iloc[:, ::-1])))
+    assert_allclose(
+        fitted.transform(table[sorted(table)[::-1]][:1]), expected[:1], 1e-4
+    )
+    assert len(fitted.get_feature_names_out()) == expected.shape[1]
+    for same in X.reshape(-1, 2, 3, 3), X.tolist(), np.asfortranarray(X, np.float64):
+        assert_allclose(clone(model).fit_transform(same), expected, 1e-4, 1e-6)
+
+    with pytest.raises(ValueError, match="masked"):
+        fitted.fit(np.ma.masked_greater(X[:, :8], 0))
+    assert_allclose(fitted.transform(table), expected, 1e-4, 1e-6)
+    with pytest.raises(ValueError, match="8 features"):
+        clone(model).fit(X).transform(X[:, :8])
+
+
+@pytest.mark.filterwarnings("error")
+def test_flow_in_degrees_gets_a_warning_and_sound_flow_none(X):
+    mt = MTPopulation().fit(X)
+    mt.transform(X), mt.transform(0 * X)
+    mt.transform(UniformMotion(3).fit_transform([[45, 64]]))
+    with pytest.warns(UserWarning, match="np.radians"):
+        mt.transform(np.degrees(X))
+
+
+@pytest.mark.parametrize(
+    ("model", "width", "message"),
+    [
+        (MTPopulation(), 7, "2 . size . size"),
+        (MTPopulation(speeds=[]), 8, "speeds"),
+        (MTPopulation(speeds=[-1]), 8, "speeds"),
+        (MSTdNMF(max_samples=0), 8, "max_samples"),
+    ],
+)
+def test_bad_input(model, width, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(np.ones((3, width)))

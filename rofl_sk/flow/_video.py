@@ -1,0 +1,144 @@
+"""Optic flow from a video, on a window in degrees and seconds."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from rofl_sk._arrays import list_names
+from rofl_sk._reporting import warn
+from rofl_sk.flow._video_estimators import DIS, UserEstimator
+from rofl_sk.flow._video_frames import read_frames
+from rofl_sk.flow._window import Window, WindowTransformer
+
+
+class VideoFlow(WindowTransformer):
+    """Estimate a video's optic flow in rad/s, on a window of stated size and position.
+
+    Row t is the motion from frame t - 1 to frame t, and row 0 is zero. Each sample is
+    the mean over its own cell. A cell outside the frame is 0, with a warning. Frames
+    are read one at a time, so a video of any length fits in memory.
+
+    A file is read as a player shows it: by its own timestamps, upright, and with
+    square pixels. This needs the ``video`` extra.
+
+    Parameters
+    ----------
+    size : int, default=17
+        Samples along each side of the window.
+    fov : float, default=15.0
+        The samples run from -fov to +fov degrees about `origin`.
+    origin : (float, float), default=(0, 0)
+        The middle of the window, in degrees right of and above the frame's centre.
+    pixels_per_degree : float, default=20.0
+        At the frame's centre.
+    frame_rate : float, default=30.0
+        Frames per second of an array. A file brings its own.
+    projection : {"linear", "tangent"}, default="linear"
+        "linear" gives every degree the same number of pixels. "tangent" is a flat
+        screen or a pinhole camera, where a degree takes more pixels off the centre.
+    estimator : callable, default=None
+        ``estimator(previous, current)`` gets two whole frames, as uint8 RGB from a
+        file and otherwise as they were given. It returns their flow, of shape
+        (height, width, 2), in pixels with y down. NaN marks an unknown pixel, as in
+        :class:`DenseFlowWindow`. None uses OpenCV's dense inverse search (DIS),
+        and warns of the frames that it could not follow.
+    verbose : int, default=1
+        0 hides the progress bar.
+
+    See Also
+    --------
+    DenseFlowWindow : The same resampling, for flow that is already estimated.
+
+    Examples
+    --------
+    A texture that moves right by 2 pixels a frame moves at 2 / 4 × 30 = 15 deg/s.
+
+    >>> import numpy as np
+    >>> from rofl_sk.flow import VideoFlow
+    >>> texture = np.random.default_rng(0).random((160, 160))
+    >>> frames = [np.roll(texture, 2 * t, axis=1) for t in range(3)]
+    >>> X = VideoFlow(pixels_per_degree=4, verbose=0).fit_transform(frames)
+    >>> np.degrees(X[:, :289].mean(axis=1)).round()
+    array([ 0., 15., 15.], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        size: int = 17,
+        fov: float = 15.0,
+        origin: tuple[float, float] = (0, 0),
+        pixels_per_degree: float = 20.0,
+        frame_rate: float = 30.0,
+        *,
+        projection: str = "linear",
+        estimator: Callable[[np.ndarray, np.ndarray], Any] | None = None,
+        verbose: int = 1,
+    ) -> None:
+        self.size = size
+        self.fov = fov
+        self.origin = origin
+        self.pixels_per_degree = pixels_per_degree
+        self.frame_rate = frame_rate
+        self.projection = projection
+        self.estimator = estimator
+        self.verbose = verbose
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Estimate the flow.
+
+        Parameters
+        ----------
+        X : path, or frames of shape (n, height, width) or (n, height, width, 3)
+            The video. Frames may come from any iterable, have row 0 at the top, and
+            may be in any unit of brightness.
+
+        Returns
+        -------
+        flow : float32 ndarray of shape (n_frames, 2 * size * size)
+            In rad/s. Each row is a C-order (2, size, size) field, with row 0 at the
+            bottom and y up.
+        """
+        return self._rows(self._fields(X, self._window()))
+
+    def frame_times(self, X: Any) -> np.ndarray:
+        """Return the onset of each frame of the video `X`, in seconds from 0."""
+        self._window()
+        return np.array([frame.time for frame in read_frames(X, self.frame_rate)])
+
+    def _window(self) -> Window:
+        if self.estimator is not None and not callable(self.estimator):
+            raise ValueError(
+                "estimator must be None or a function of (previous, current) frames; "
+                f"got {self.estimator!r}."
+            )
+        return super()._window()
+
+    def _fields(self, video: Any, window: Window) -> Iterator[np.ndarray]:
+        frames = read_frames(video, self.frame_rate, "Estimating flow", self.verbose)
+        first = next(frames).pixels
+        seen = window.cells_on_frame(first.shape)
+        method = (
+            DIS(window, first.shape)
+            if self.estimator is None
+            else UserEstimator(self.estimator, window, first.shape)
+        )
+        previous, lost = method.prepare(first), []
+        yield np.zeros((2, self.size, self.size))
+        for i, frame in enumerate(frames, start=1):
+            current = method.prepare(frame.pixels)
+            flow, is_lost = method.estimate(previous, current)
+            if is_lost:
+                lost.append(i)
+            field, known = window.average(flow, method.y, method.x)
+            if not known.any():
+                raise ValueError(f"The estimator knew no pixel's flow at frame {i}.")
+            yield field * seen / frame.interval
+            previous = current
+        if lost:
+            warn(
+                f"The flow is unreliable in {len(lost)} of {i + 1} rows "
+                f"({list_names(lost)}), since it does not turn the frame before into "
+                "that frame. Causes are a cut, flicker, noise or very fast motion. "
+                "Leave those rows out, or pass another estimator."
+            )

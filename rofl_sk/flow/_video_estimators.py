@@ -1,0 +1,124 @@
+"""Estimators of the dense flow between two frames."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rofl_sk._optional import import_optional
+from rofl_sk.flow._dense import check_frame
+from rofl_sk.flow._video_frames import MIN_SIDE, to_grey
+from rofl_sk.flow._window import Window, pixels_within
+
+_MARGIN = 0.25  # of fov: kept around the window, so that what leaves it is followed
+_WORKING_SIDE = 256  # pixels: a smaller crop loses fast motion, and a larger is slow
+_PIXELS_PER_CELL = 12  # fine grids shrink no further than this
+# Correlations after warping. Unrelated pictures reach 0.5, since DIS finds look-alikes.
+_GOOD_MATCH, _CLEAR_GAIN, _POOR_MATCH = 0.95, 0.03, 0.6
+_BLANK_SIDE, _BLANK_RANGE = 49, 2  # pixels, and the grey levels that codecs add
+_STRIPES = 0.15  # a grating's mean slope along its stripes is below this of that across
+
+
+def _across_stripes(flow: np.ndarray, picture: np.ndarray) -> np.ndarray:
+    """Drop the flow along a grating's stripes, which DIS makes up as it is unseen."""
+    down, right = np.gradient(picture.astype(np.float32))
+    gradients = np.stack([right.ravel(), down.ravel()])
+    _, axes = np.linalg.eigh(gradients @ gradients.T)
+    along, across = np.abs(axes.T @ gradients).sum(axis=1)
+    if along > _STRIPES * across:
+        return flow
+    return flow @ np.outer(axes[:, 1], axes[:, 1])
+
+
+class DIS:
+    """OpenCV's dense inverse search (Kroeger et al. 2016), around a window.
+
+    `y` and `x` are the borders of the pixels of the flow, as in `Window.pixel_edges`.
+    """
+
+    def __init__(self, window: Window, shape: tuple[int, ...]) -> None:
+        self._cv2 = cv2 = import_optional("cv2", "video")
+        self._search = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+        self._search.setFinestScale(0)  # `prepare` does the shrinking
+        self._search.setPatchStride(4)
+        self._search.setGradientDescentIterations(16)
+
+        edges = window.pixel_edges(shape)
+        reach = (1 + _MARGIN) * window.fov + window.spacing / 2
+        self._crop = tuple(pixels_within(e, reach, _WORKING_SIDE) for e in edges)
+        sides = [part.stop - part.start for part in self._crop]
+        limit = max(_WORKING_SIDE, _PIXELS_PER_CELL * 2 * reach / window.spacing)
+        zoom = min(1, limit / max(sides))
+        self._shape = [max(MIN_SIDE, round(zoom * side)) for side in sides]
+        self._grid = np.dstack(np.indices(self._shape, np.float32)[::-1])
+        self.y, self.x = (
+            np.interp(np.linspace(part.start, part.stop, n + 1), np.arange(len(e)), e)
+            for part, n, e in zip(self._crop, self._shape, edges, strict=True)
+        )
+
+    def prepare(self, pixels: np.ndarray) -> np.ndarray:
+        """Return the grey crop at the working size."""
+        grey = to_grey(pixels[self._crop])
+        area = self._cv2.INTER_AREA
+        return self._cv2.resize(grey, self._shape[::-1], interpolation=area)
+
+    def estimate(
+        self, previous: np.ndarray, current: np.ndarray
+    ) -> tuple[np.ndarray, bool]:
+        """Return the flow, and whether it fails to explain the change of frame."""
+        # DIS takes bytes. Stretching each pair to fill them suits frames in any unit.
+        pair = np.stack([previous, current])
+        pair = np.rint((pair - pair.min()) / (np.ptp(pair) or 1) * 255).astype(np.uint8)
+        visible = self._has_texture(pair[0]) & self._has_texture(pair[1])
+        if not visible.any():
+            return np.zeros_like(self._grid), False
+        flow = self._search.calc(*pair, None)
+        match = self._match(pair, flow)
+        if match < _GOOD_MATCH:
+            # DIS searches nearby. Fast motion needs a start from the dominant shift.
+            shift, _ = self._cv2.phaseCorrelate(*pair.astype(np.float32))
+            x, y = np.rint(shift).astype(int)
+            unmoved = np.roll(pair[1], (-y, -x), axis=(0, 1))
+            second = self._search.calc(pair[0], unmoved, None) + np.float32([x, y])
+            if (better := self._match(pair, second)) > match + _CLEAR_GAIN:
+                flow, match = second, better
+        return visible[..., None] * _across_stripes(flow, pair[0]), match < _POOR_MATCH
+
+    def _has_texture(self, picture: np.ndarray) -> np.ndarray:
+        """Return where it is not blank. DIS would spread motion over a blank screen."""
+        box = np.ones((_BLANK_SIDE, _BLANK_SIDE), np.uint8)
+        ranges = self._cv2.morphologyEx(picture, self._cv2.MORPH_GRADIENT, box)
+        return ranges > _BLANK_RANGE
+
+    def _match(self, pair: np.ndarray, flow: np.ndarray) -> float:
+        """Correlate the first frame with the second, moved back along the flow."""
+        target = self._grid + flow
+        inside = (target >= 0) & (target <= self._grid[-1, -1])
+        mask = (inside[..., 0] & inside[..., 1]).astype(np.uint8)
+        moved = self._cv2.remap(pair[1], target, None, self._cv2.INTER_LINEAR)
+        return float(np.nan_to_num(self._cv2.computeECC(pair[0], moved, mask)))
+
+
+class UserEstimator:
+    """A function of two whole frames, behind the same methods as `DIS`."""
+
+    def __init__(
+        self, function: Callable[..., Any], window: Window, shape: tuple[int, ...]
+    ) -> None:
+        self._function = function
+        self.y, self.x = window.pixel_edges(shape)
+
+    def prepare(self, pixels: np.ndarray) -> np.ndarray:
+        return pixels.copy()  # contiguous, and safe from a source that reuses a buffer
+
+    def estimate(
+        self, previous: np.ndarray, current: np.ndarray
+    ) -> tuple[np.ndarray, bool]:
+        flow = self._function(previous, current.copy())  # `current` is used again
+        flow = check_frame(flow, "the estimator's flow")
+        if flow.shape[:2] != current.shape[:2]:
+            raise ValueError(
+                f"The estimator must return flow of shape {(*current.shape[:2], 2)}, "
+                f"in the frames' own pixels; got {flow.shape}."
+            )
+        return flow, False

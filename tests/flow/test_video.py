@@ -1,0 +1,333 @@
+import pickle
+import tracemalloc
+from fractions import Fraction
+
+import av
+import cv2
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import gaussian_filter, map_coordinates
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+
+from rofl_sk.baselines import MTPopulation
+from rofl_sk.datasets import read_flo
+from rofl_sk.flow import DenseFlowWindow, Hyperflow, VideoFlow
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+TEXTURE = gaussian_filter(np.random.default_rng(0).random((256, 256)), 1.5, mode="wrap")
+TEXTURE = (255 * (TEXTURE - TEXTURE.min()) / np.ptp(TEXTURE)).astype(np.uint8)
+RIGHT_AND_UP = [60, 30]  # deg/s of `drifting`, at 60 Hz and 2 pixels per degree
+
+
+def drifting(steps, shape=(48, 64)):
+    """Frames that move 2 pixels right and 1 up in each step."""
+    frames = [np.roll(TEXTURE, (-t, 2 * t), axis=(0, 1)) for t in steps]
+    return np.array(frames)[:, : shape[0], : shape[1]]
+
+
+def estimator(**options):
+    defaults = {"size": 3, "fov": 5, "pixels_per_degree": 2, "verbose": 0}
+    return VideoFlow(**defaults | options)
+
+
+def velocity(X):
+    """Each row's mean (x, y) in deg/s."""
+    return np.degrees(X.reshape(len(X), 2, -1).mean(axis=2))
+
+
+def write(path, frames, steps=None, codec="libx264", rate=60, prepare=None, **options):
+    with av.open(str(path), "w", options=options) as file:
+        stream = file.add_stream(codec, rate=rate, options={"g": "10", "crf": "12"})
+        stream.height, stream.width = frames.shape[1:3]
+        stream.pix_fmt = {"mjpeg": "yuvj420p", "ffv1": "gray"}.get(codec, "yuv420p")
+        if prepare:
+            prepare(stream)
+        for i, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "gray")
+            frame.pts = i if steps is None else steps[i]
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    return path
+
+
+@pytest.mark.parametrize("density", [3, 12])  # the second is shrunk before DIS
+def test_a_spiral_off_the_centre_is_recovered(density):
+    p = [9, -6, 0.6, 0.9, 0.3, -0.3]
+    y, x = (np.mgrid[: 40 * density, : 52 * density] + 0.5) / density
+    x, y = x - 26 - 5, 20 - y + 2
+    vx = p[0] + (p[2] + p[4]) * x + (p[5] - p[3]) * y
+    vy = p[1] + (p[3] + p[5]) * x + (p[2] - p[4]) * y
+    frames = [
+        map_coordinates(
+            TEXTURE / 255, [-4 * (y + t * vy), 4 * (x + t * vx)], mode="grid-wrap"
+        )
+        for t in (1 / 30, 0)
+    ]
+    X = VideoFlow(origin=(5, -2), pixels_per_degree=density, verbose=0).transform(
+        frames
+    )
+    true = np.radians(Hyperflow(scale=1).fit_transform([p]))[0]
+    assert X.shape == (2, 578)
+    assert not X[0].any()
+    assert np.linalg.norm(X[1] - true) < 0.04 * np.linalg.norm(true)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        ("a.mp4", "libx264"),
+        ("a.mkv", "libx264"),
+        ("a.avi", "libx264"),
+        ("b.avi", "mjpeg"),
+    ],
+)
+def test_speed_follows_uneven_timestamps(tmp_path, name, codec):
+    steps = [0, 1, 2, 4, 5, 8, 9, 11, 12, 13]
+    if (name, codec) == ("a.avi", "libx264"):  # reordered pictures, and no timestamps
+        steps = list(range(10))
+    path = write(tmp_path / name, drifting(steps), steps, codec)
+    flow = estimator(frame_rate=7)
+    assert_allclose(velocity(flow.transform(path))[1:], [RIGHT_AND_UP] * 9, atol=3)
+    assert_allclose(flow.frame_times(path), np.divide(steps, 60), atol=1e-3)
+
+
+def test_timestamps_in_whole_milliseconds_add_no_jitter(tmp_path):
+    frames = drifting(range(8))
+    path = write(tmp_path / "a.mkv", frames, codec="ffv1", rate=240)
+    flow = estimator(frame_rate=240)
+    assert_allclose(flow.transform(path), flow.transform(frames), rtol=2e-3)
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_a_phones_video_is_turned_upright(tmp_path, turns, mirrored):
+    shown = drifting(range(3))
+    shown[:, :, :32] = shown[0, :, :32]  # only the right half moves
+    stored = np.rot90(shown[:, :, ::-1] if mirrored else shown, -turns, axes=(1, 2))
+
+    def turn(stream):
+        stream.set_display_rotation(90 * turns, hflip=mirrored)
+
+    path = write(tmp_path / "a.mov", stored, prepare=turn)
+    flow = estimator(fov=2, origin=(8, 0))
+    assert_allclose(velocity(flow.transform(path))[1:], [RIGHT_AND_UP] * 2, rtol=0.04)
+    if not mirrored:  # OpenCV's reader agrees on which way is up
+        picture = cv2.VideoCapture(str(path)).read()[1][:, :, 0]
+        assert np.abs(picture - shown[0].astype(int)).mean() < 5
+
+
+def test_wide_pixels_are_made_square(tmp_path):
+    def widen(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+
+    path = write(tmp_path / "a.mp4", drifting(range(3))[:, :, ::2], prepare=widen)
+    assert_allclose(velocity(estimator().transform(path))[1], RIGHT_AND_UP, rtol=0.04)
+
+
+def test_a_longer_sound_track_and_a_trimmed_start_are_no_damage(tmp_path, monkeypatch):
+    with av.open(str(tmp_path / "take 1: é.mp4"), "w") as file:
+        sound = file.add_stream("aac", rate=8000)
+        stream = file.add_stream("libx264", rate=60, options={"g": "10"})
+        stream.height, stream.width = 48, 64
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000), "f4"), "fltp", "mono")
+        silence.sample_rate = 8000
+        for t, pixels in enumerate(drifting(range(30))):
+            frame = av.VideoFrame.from_ndarray(pixels.copy(), "gray")
+            frame.pts = t - 13  # an edit list hides what comes before 0
+            file.mux(stream.encode(frame))
+        file.mux([*stream.encode(), *sound.encode(silence), *sound.encode()])
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert_allclose(estimator().frame_times("~/take 1: é.mp4"), np.arange(17) / 60)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp4", "libx264", {}),
+        ("b.mp4", "libx264", {"movflags": "faststart"}),
+        ("a.mkv", "libx264", {}),
+        ("a.avi", "mjpeg", {}),
+    ],
+)
+def test_a_file_that_is_cut_off_is_refused(tmp_path, name, codec, options):
+    path = write(tmp_path / name, drifting(range(20)), codec=codec, **options)
+    content = path.read_bytes()
+    with av.open(str(path)) as file:
+        starts = [packet.pos for packet in file.demux() if packet.size]
+    anywhere = np.random.default_rng(0).integers(starts[-1], size=15)
+    for length in [0, *starts, *anywhere]:
+        path.write_bytes(content[:length])
+        with pytest.raises(ValueError, match="damaged, cut off or not a video"):
+            estimator().transform(path)
+    assert av.logging.get_level() is None
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mp4", "libx264"), ("a.mkv", "ffv1"), ("a.avi", "mjpeg")]
+)
+def test_a_file_with_a_hole_is_refused(tmp_path, name, codec):
+    path = write(tmp_path / name, drifting(range(20)), codec=codec)
+    content = path.read_bytes()
+    with av.open(str(path)) as file:
+        starts = [packet.pos for packet in file.demux() if packet.size]
+    for start, stop in zip(starts[1:], starts[3:], strict=False):
+        path.write_bytes(content[:start] + bytes(stop - start) + content[stop:])
+        with pytest.raises(ValueError, match="damaged"):
+            estimator().frame_times(path)
+
+
+def test_files_that_cannot_be_used(tmp_path):
+    frames = drifting(range(3))
+    tilted = write(
+        tmp_path / "a.mp4", frames, prepare=lambda s: s.set_display_rotation(30)
+    )
+    cv2.imwrite(str(tmp_path / "a.png"), frames[0])
+    for path, error, message in [
+        (tmp_path / "none.mp4", FileNotFoundError, "none.mp4"),
+        (tmp_path / "a.png", ValueError, "fewer than two"),
+        (write(tmp_path / "a.h264", frames), ValueError, "no timestamps"),
+        (tilted, ValueError, "multiples of 90"),
+    ]:
+        with pytest.raises(error, match=message):
+            estimator().transform(path)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        iter,
+        np.ndarray.tolist,
+        np.asfortranarray,
+        lambda frames: frames / 255,
+        lambda frames: frames / 127.5 - 1,
+        lambda frames: frames * np.uint16(257),
+        lambda frames: frames[..., None],
+        lambda frames: frames[..., None].repeat(3, axis=3),
+    ],
+)
+def test_the_container_and_the_unit_of_brightness_do_not_matter(convert):
+    frames = drifting(range(3))
+    flow = estimator(size=np.uint8(17), frame_rate=np.uint8(60))
+    assert_allclose(flow.transform(convert(frames)), flow.transform(frames), atol=2e-3)
+
+
+@pytest.mark.parametrize("step", [10, 20, 40, 60])
+def test_fast_sparse_dots_are_followed(step):
+    dots = gaussian_filter(
+        1.0 * (np.random.default_rng(0).random((256, 330)) < 0.004), 1
+    )
+    X = estimator(frame_rate=2).transform([dots[:, step:][:, :256], dots[:, :256]])
+    assert_allclose(velocity(X)[1], [step, 0], atol=0.1)
+
+
+@pytest.mark.parametrize("direction", [0, 37, 90, 225])
+@pytest.mark.parametrize("radius", [70, 200])
+def test_a_grating_moves_across_its_stripes(direction, radius):
+    y, x = np.ogrid[128:-128:-1, -128:128]
+    heading = np.cos(np.radians(direction)), np.sin(np.radians(direction))
+    phase = (heading[0] * x + heading[1] * y - [[[0]], [[2]]]) / 24
+    frames = np.sin(2 * np.pi * phase) * (np.hypot(x, y) < radius)
+    X = estimator(frame_rate=1).transform(frames)
+    assert_allclose(velocity(X)[1], heading, atol=0.05)
+
+
+def test_motion_in_an_aperture_does_not_spread_over_a_blank_screen():
+    frames = np.full((2, 256, 256), 128)
+    frames[:, 96:160, 96:160] = drifting(range(2), (64, 64))
+    X = estimator(size=5, fov=48, frame_rate=60).transform(frames)
+    field = np.degrees(X[1]).reshape(2, 5, 5)
+    assert_allclose(field[:, 2, 2], RIGHT_AND_UP, rtol=0.04)
+    assert np.count_nonzero(field) == np.count_nonzero(field[:, 1:4, 1:4])
+
+
+def test_a_cut_gets_a_warning():
+    frames = [TEXTURE, TEXTURE, TEXTURE.T, TEXTURE.T]
+    with pytest.warns(UserWarning, match=r"unreliable in 1 of 4 rows \(2\)"):
+        estimator().transform(frames)
+
+
+def test_still_and_blank_frames_have_no_flow():
+    assert not estimator().transform(drifting([0, 0])).any()
+    assert not estimator().transform([0 * TEXTURE, 0 * TEXTURE, TEXTURE]).any()
+
+
+def test_another_estimator_gets_whole_frames_and_the_same_resampling():
+    frames, calls = drifting(range(3)), []
+    dense = np.random.default_rng(0).normal(size=(48, 64, 2))
+    dense[::3] = np.nan
+
+    def reuse_a_buffer():
+        buffer = frames[0].copy()
+        for buffer[:] in frames:
+            yield buffer
+
+    def estimate(previous, current):
+        calls.append((previous, current))
+        return dense
+
+    X = estimator(origin=(1, 2), estimator=estimate).transform(reuse_a_buffer())
+    assert_array_equal(calls, [frames[:2], frames[1:]])
+    assert_array_equal(X[1:], DenseFlowWindow(3, 5, (1, 2), 2).transform([dense] * 2))
+
+
+def test_frames_are_not_kept():
+    def peak(n):
+        tracemalloc.start()
+        estimator().transform(np.roll(TEXTURE, t) for t in range(n))
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    assert peak(50) < peak(5) + 5 * TEXTURE.nbytes
+
+
+def test_it_behaves_as_an_estimator_and_shows_progress(tmp_path, capsys):
+    path = write(tmp_path / "a.mp4", drifting(range(4)))
+    flow = pickle.loads(pickle.dumps(clone(estimator(verbose=1))))
+    pipe = make_pipeline(flow, MTPopulation()).set_output(transform="pandas")
+    assert pipe.fit_transform(str(path)).shape == (4, 360)
+    assert pipe[1].feature_names_in_[9] == "vy_r0_c0"
+    assert "4/4" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "X", "message"),
+    [
+        ({}, [], "no frames"),
+        ({}, np.ones((48, 64)), "time first"),
+        ({}, np.ones((48, 64, 3)), "time first"),
+        ({}, np.ones((2, 3, 48, 64)), "channels last"),
+        ({}, np.full((2, 48, 64), np.nan), "NaN"),
+        ({}, np.ma.masked_all((2, 48, 64)), "masked"),
+        ({}, [np.ones((48, 64)), np.ones((64, 48))], "change shape"),
+        ({}, ["a.png", "b.png"], "list of paths"),
+        ({"origin": (40, 0)}, np.ones((2, 48, 64)), "outside the frame"),
+        ({"estimator": "raft"}, np.ones((2, 48, 64)), "function"),
+        (
+            {"estimator": lambda a, b: np.ones((6, 8, 2))},
+            np.ones((2, 48, 64)),
+            "own pixels",
+        ),
+        (
+            {"estimator": lambda a, b: np.stack([a, b])},
+            np.ones((2, 48, 64)),
+            "come first",
+        ),
+    ],
+)
+def test_bad_input(options, X, message):
+    with pytest.raises(ValueError, match=message):
+        estimator(**options).fit_transform(X)
+
+
+@pytest.mark.parametrize("scene", ["RubberWhale", "Urban2"])
+def test_real_frames_against_their_true_flow(data_dir, scene):
+    folder = data_dir / "frame_pairs" / scene
+    frames = [cv2.imread(str(folder / f"frame1{i}.png"))[:, :, ::-1] for i in (0, 1)]
+    X = VideoFlow(fov=9, verbose=0).transform(frames)[1].reshape(2, -1)
+    true = DenseFlowWindow(fov=9).transform(read_flo(folder / "flow10.flo"))
+    true = true.reshape(2, -1)
+    assert np.hypot(*(X - true)).mean() < 0.2 * np.hypot(*true).mean()
