@@ -3,8 +3,12 @@
 from importlib import resources
 from typing import Self
 
+from rofl_sk._paths import PathLike, as_path
 from rofl_sk._validation import check_option
 from rofl_sk.vae._base import BaseAutoencoder, BaseVAE
+from rofl_sk.vae.networks import make_blueprint
+from rofl_sk.vae.networks.published._authors import read_checkpoint
+from rofl_sk.vae.training._net import make_net
 
 _PRETRAINED = ("fixate-1",)
 
@@ -60,7 +64,8 @@ class CNVAETransformer(BaseVAE):
     verbose : int, default=0
         1 shows a progress bar with the time remaining.
     architecture_params : dict, default=None
-        Keywords for the network's constructor, as numbers, strings and lists.
+        Keywords for the network's constructor, as numbers, strings and lists. The
+        published network's widths, groups and latents are in :doc:`/guide/published`.
 
     Attributes
     ----------
@@ -105,6 +110,34 @@ class CNVAETransformer(BaseVAE):
         file = resources.files("rofl_sk.vae") / f"{name}.safetensors"
         with resources.as_file(file) as path:
             return cls.load(path)
+
+    @classmethod
+    def import_checkpoint(
+        cls, checkpoint: PathLike, config: PathLike, *, ema: bool = False
+    ) -> Self:
+        """Open a cNVAE that the authors' scripts trained; see :doc:`/guide/published`.
+
+        No code in the files is run. The model is fitted, and can be saved. It has no
+        history, and its `latent_kl_` is NaN.
+
+        Parameters
+        ----------
+        checkpoint : path
+            A ``.pt`` file of the run.
+        config : path
+            The run's ``ConfigVAE.json``.
+        ema : bool, default=False
+            Whether to take the moving average of the weights, and not the last ones.
+        """
+        check_option(ema, "ema", (False, True))
+        size, params, weights = read_checkpoint(
+            as_path(checkpoint), as_path(config), ema
+        )
+        net = make_net(make_blueprint(cls._latents, "paper", size, params), seed=0)
+        net.module_.load_state_dict(weights)
+        model = cls(architecture="paper", architecture_params=params)
+        model._adopt(net)
+        return model
 
 
 class VAETransformer(BaseVAE):

@@ -15,7 +15,7 @@ from skorch.callbacks import Callback
 
 from rofl_sk import CNVAETransformer, DCIScorer, ROFLGenerator, vae
 from rofl_sk._storage import load_model, save_model
-from rofl_sk.vae.networks import make_blueprint
+from rofl_sk.vae.networks import read_blueprint
 
 FIXTURES = Path(__file__).parent / "format_1"
 
@@ -122,7 +122,9 @@ def test_the_shipped_model_reaches_the_published_r2():
     ["hierarchical-paper", "hierarchical-separable", "flat-paper", "spatial-paper"],
 )
 def test_networks_too_large_for_a_fixture_keep_their_format_1_layout(key):
+    latents, architecture = key.split("-")
+    saved = {"latents": latents, "architecture": architecture, "size": 17}
     with torch.device("meta"):
-        weights = make_blueprint(*key.split("-"), 17).build(0).state_dict()
+        weights = read_blueprint(saved, None).build(0).state_dict()
     layout = repr(sorted((name, tuple(w.shape)) for name, w in weights.items()))
     assert zlib.crc32(layout.encode()) == np.load(FIXTURES / "expected.npz")[key]

@@ -1,5 +1,7 @@
 """The published network and recipe, and the variant with separable samplers."""
 
+import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,25 +10,34 @@ import torch
 
 from rofl_sk.vae.networks._family import Blueprint, Family, Recipe, count_weight_bytes
 from rofl_sk.vae.networks._hierarchy import Network
-from rofl_sk.vae.networks.published._ladder import ConvNetwork, Layout
+from rofl_sk.vae.networks.published._ladder import ConvNetwork
+from rofl_sk.vae.networks.published._layout import Layout
 
-_LAYOUTS = {
-    "hierarchical": Layout(),
-    "flat": Layout(latents=420, flat=True),
-    "spatial": Layout(stages=(2, 3, 6), latents=1, spatial=True),
+FORMAT_1: dict[str, dict[str, Any]] = {
+    latents: {"legacy": True} for latents in ("hierarchical", "flat", "spatial")
 }
-
-
-FORMAT_1: dict[str, dict[str, Any]] = {latents: {} for latents in _LAYOUTS}
 """The keywords that give each network the arithmetic of a file of format 1."""
 
 
-def _network(layout: Layout, size: int) -> Network:
-    return ConvNetwork(size, layout)
+class _Builder:
+    """Make a network from the arguments of `Layout`, with some defaults changed."""
+
+    def __init__(self, samplers: str, flat: bool = False, **defaults: Any) -> None:
+        self.samplers, self.flat = samplers, flat
+        self.layout: Callable[..., Layout] = partial(Layout, **defaults)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.layout)
+
+    def __call__(self, size: int, **settings: Any) -> Network:
+        return ConvNetwork(self.layout(size, **settings), self.samplers, self.flat)
 
 
-narrow_spatial_network = partial(
-    _network, _LAYOUTS["spatial"]._replace(channels=4, cells=1)
+_spatial = partial(_Builder, "spatial", groups=(2, 3, 6), latents=1)
+
+narrow_spatial_network = _spatial(
+    channels=4, pre_cells=2, post_cells=2, encoder_cells=1, decoder_cells=1
 )
 """The fast family's network for latents that are maps, which need convolutions."""
 
@@ -36,12 +47,17 @@ def _optimizer(network: Network, lr: float) -> torch.optim.Optimizer:
 
 
 def _bytes_per_field(blueprint: Blueprint) -> int:
-    return 20_000 + 25_000 * blueprint.size**2
+    layout = Layout(blueprint.size, **blueprint.params)
+    return layout.bytes_per_field(flat=blueprint.latents == "flat")
 
 
 PAPER = Family(
     "paper",
-    {latents: partial(_network, layout) for latents, layout in _LAYOUTS.items()},
+    {
+        "hierarchical": _Builder("dense"),
+        "flat": _Builder("dense", flat=True),
+        "spatial": _spatial(),
+    },
     Recipe(
         beta=0.15,
         lr=0.002,
@@ -49,6 +65,7 @@ PAPER = Family(
         steps=160_000,
         epochs=160,
         warm_up=0.0125,
+        precision="float32",
         optimizer=_optimizer,
     ),
     bytes_per_field=_bytes_per_field,
@@ -62,7 +79,7 @@ SEPARABLE = replace(
     PAPER,
     name="separable",
     networks={
-        latents: partial(_network, _LAYOUTS[latents]._replace(separable=True))
-        for latents in ("hierarchical", "flat")
+        "hierarchical": _Builder("separable"),
+        "flat": _Builder("separable", flat=True),
     },
 )

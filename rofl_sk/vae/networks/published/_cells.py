@@ -25,8 +25,6 @@ class NormalizedConv(nn.Conv2d):
     ) -> None:
         super().__init__(n_in, n_out, kernel, stride, padding, groups=groups)
         self.lognorm = nn.Parameter(torch.full((n_out,), math.log(gain)))
-        with torch.no_grad():
-            self.get_parameter("bias").zero_()
 
     def kernel(self) -> Tensor:
         norm = torch.linalg.vector_norm(self.weight, dim=(1, 2, 3)) + 1e-8
@@ -100,13 +98,13 @@ def plain_cells(channels: int, n_cells: int, n_convs: int) -> list[nn.Module]:
     return [Cell(channels, channels, n_convs, nn.Identity()) for _ in range(n_cells)]
 
 
-def down_cell(channels: int) -> nn.Module:
+def down_cell(channels: int, n_convs: int) -> nn.Module:
     """Halve the map, rounding up, and double the channels."""
-    return Cell(channels, 2 * channels, 2, Halve(channels), stride=2)
+    return Cell(channels, 2 * channels, n_convs, Halve(channels), stride=2)
 
 
-def up_cell(channels: int, size: int) -> nn.Module:
+def up_cell(channels: int, size: int, n_convs: int) -> nn.Sequential:
     """Enlarge the map to `size`, and halve the channels."""
     half = channels // 2
-    cell = Cell(channels, half, 1, NormalizedConv(channels, half, 1))
+    cell = Cell(channels, half, n_convs, NormalizedConv(channels, half, 1))
     return nn.Sequential(nn.Upsample(size), cell)

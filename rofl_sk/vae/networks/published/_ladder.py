@@ -1,10 +1,11 @@
 """The published convolutional network, with its flat and spatial variants."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from rofl_sk.vae.networks._errors import lengths
 from rofl_sk.vae.networks._hierarchy import (
     Gaussian,
     Network,
@@ -20,39 +21,43 @@ from rofl_sk.vae.networks.published._cells import (
     plain_cells,
     up_cell,
 )
+from rofl_sk.vae.networks.published._layout import Layout
 
 
-class Layout(NamedTuple):
-    """The shape of a network. The defaults are the published cNVAE (Table 4)."""
+def balanced_endpoint_error(reconstruction: Tensor, flow: Tensor) -> Tensor:
+    """The batch's mean endpoint error, with the gradient of a weighted one.
 
-    stages: tuple[int, int, int] = (3, 6, 12)  # at each scale, coarsest first
-    latents: int = 20  # channels in a group
-    flat: bool = False  # only the top stage has latents
-    spatial: bool = False  # the latents are maps, as in NVAE
-    separable: bool = False
-    channels: int = 32
-    cells: int = 2  # in a stage
+    A field's weight is 1 / (the sum of its lengths), and a detached factor keeps the
+    batch's total error. A still field weighs as one a thousand times slower than the
+    batch's mean.
+    """
+    totals = lengths(flow).sum(dim=1)
+    errors = lengths(reconstruction - flow).sum(dim=1)
+    weighted = errors / totals.clamp(min=1e-3 * totals.mean())
+    return weighted.mean() * (errors.sum() / weighted.sum()).detach()
 
 
-def _sampler(layout: Layout, channels: int, size: int, gain: float) -> nn.Module:
-    n_out = 2 * layout.latents
-    if layout.spatial:
-        return NormalizedConv(channels, n_out, 3, padding=1, gain=gain)
-    if layout.separable:
+def _sampler(kind: str, channels: int, n: int, size: int, gain: float) -> nn.Module:
+    if kind == "spatial":
+        return NormalizedConv(channels, 2 * n, 3, padding=1, gain=gain)
+    if kind == "separable":
         return nn.Sequential(
             NormalizedConv(channels, channels, size, groups=channels),
-            NormalizedConv(channels, n_out, 1, gain=gain),
+            NormalizedConv(channels, 2 * n, 1, gain=gain),
         )
-    return NormalizedConv(channels, n_out, size, gain=gain)
+    return NormalizedConv(channels, 2 * n, size, gain=gain)
 
 
-def _expand(layout: Layout, size: int) -> nn.Module:
-    n = layout.latents
-    if layout.spatial:
+def _expand(kind: str, n: int, size: int) -> nn.Module:
+    if kind == "spatial":
         return nn.Identity()
-    if layout.separable:
+    if kind == "separable":
         return nn.Sequential(NormalizedConv(n, n, 1), Expand(n, n, size, groups=n))
     return Expand(n, n, size)
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last)
 
 
 def _clamp(log_sigma: Tensor) -> Tensor:
@@ -62,18 +67,18 @@ def _clamp(log_sigma: Tensor) -> Tensor:
 class Group(nn.Module):
     """Draw one group of latents, and merge it into the decoder's features."""
 
-    def __init__(self, layout: Layout, channels: int, size: int, top: bool) -> None:
+    def __init__(self, kind: str, n: int, channels: int, size: int, top: bool) -> None:
         super().__init__()
-        side = size if layout.spatial else 1
-        self.shape = (layout.latents, side, side)
-        self.n = layout.latents * side * side
+        side = size if kind == "spatial" else 1
+        self.shape = (n, side, side)
+        self.n = n * side * side
         self.top = top
         if not top:
-            self.prior = _sampler(layout, channels, size, gain=1e-3)
+            self.prior = _sampler(kind, channels, n, size, gain=1e-3)
             self.encoder_combiner = nn.Conv2d(channels, channels, 1)
-        self.posterior = _sampler(layout, channels, size, gain=0.7)
-        self.expand = _expand(layout, size)
-        self.decoder_combiner = nn.Conv2d(channels + layout.latents, channels, 1)
+        self.posterior = _sampler(kind, channels, n, size, gain=0.7)
+        self.expand = _expand(kind, n, size)
+        self.decoder_combiner = nn.Conv2d(channels + n, channels, 1)
 
     def forward(self, trace: Trace, state: Tensor, features: Tensor | None) -> Tensor:
         if self.top:
@@ -94,69 +99,99 @@ class Group(nn.Module):
         return self.decoder_combiner(torch.cat([state, spread], dim=1))
 
 
-class ConvNetwork(Network):
-    """A ladder of residual cells at three scales (sections 9.2 and 9.3)."""
+def _cells(layout: Layout, flat: bool) -> tuple[nn.ModuleList, nn.ModuleList]:
+    """Return the stages of the encoder and the decoder, each from the top down."""
+    encoder, decoder = nn.ModuleList(), nn.ModuleList()
+    for (width, side), n_stages in zip(layout.maps, layout.stages(flat), strict=False):
+        n_places = max(n_stages, 1)  # a scale with no group still has to be passed
+        for stage in range(n_places):
+            rising, falling, top = [], [], not encoder
+            if n_stages:
+                rising = plain_cells(width, layout.encoder_cells, layout.encoder_convs)
+            if n_stages and not top:
+                falling = plain_cells(width, layout.decoder_cells, layout.decoder_convs)
+            if stage == n_places - 1:
+                rising.insert(0, down_cell(width // 2, layout.encoder_convs))
+            if top:
+                rising += [nn.SiLU(), NormalizedConv(width, width, 1), nn.SiLU()]
+            elif stage == 0:
+                falling.insert(0, up_cell(2 * width, side, layout.decoder_convs))
+            encoder.append(nn.Sequential(*rising))
+            decoder.append(nn.Sequential(*falling))
+    return encoder, decoder
 
-    def __init__(self, size: int, layout: Layout) -> None:
+
+def _head(layout: Layout) -> nn.Sequential:
+    channels, side = layout.maps[-1]
+    n_convs = layout.decoder_convs
+    if layout.legacy:
+        enlarge = up_cell(2 * channels, layout.size, n_convs)
+    else:
+        enlarge = up_cell(2 * channels, side, n_convs).append(nn.Upsample(layout.size))
+    cells = plain_cells(channels, layout.post_cells - 1, n_convs)
+    return nn.Sequential(enlarge, *cells, nn.Conv2d(channels, 2, 3, padding=1))
+
+
+class ConvNetwork(Network):
+    """A ladder of residual cells at several scales (sections 9.2 and 9.3).
+
+    The `samplers` are "dense", "separable" or, for latents that are maps, "spatial".
+    A `flat` network has all of the layout's latents in the top group.
+    """
+
+    def __init__(
+        self, layout: Layout, samplers: str = "dense", flat: bool = False
+    ) -> None:
         super().__init__()
-        c, n_cells = layout.channels, layout.cells
-        kernel = min(2, size)
-        sizes = [-(-(size - kernel + 1) // step) for step in (8, 4, 2)]
         self.stem = nn.Sequential(
-            NormalizedConv(2, c, kernel), *plain_cells(c, n_cells, 2)
+            NormalizedConv(2, layout.channels, min(layout.kernel, layout.size)),
+            *plain_cells(layout.channels, layout.pre_cells - 1, layout.encoder_convs),
         )
         # Stage i of the encoder feeds stage i of the decoder; stage 0 is the top.
-        self.encoder, self.decoder, self.groups = (nn.ModuleList() for _ in range(3))
-        for scale, n_stages in enumerate(layout.stages):
-            width, side = c * 2 ** (3 - scale), sizes[scale]
-            for stage in range(n_stages):
-                top = scale == stage == 0
-                rising = plain_cells(width, n_cells, 2)
-                falling = [] if top else plain_cells(width, n_cells, 1)
-                if stage == n_stages - 1:
-                    rising.insert(0, down_cell(width // 2))
-                if top:
-                    rising += [nn.SiLU(), NormalizedConv(width, width, 1), nn.SiLU()]
-                elif stage == 0:
-                    falling.insert(0, up_cell(2 * width, side))
-                self.encoder.append(nn.Sequential(*rising))
-                self.decoder.append(nn.Sequential(*falling))
-                if top or not layout.flat:
-                    self.groups.append(Group(layout, width, side, top))
-        self.group_sizes = [g.n for g in self.groups if isinstance(g, Group)]
-        self.start = nn.Parameter(torch.rand(1, 8 * c, sizes[0], sizes[0]))
-        self.head = nn.Sequential(
-            up_cell(2 * c, size),
-            *plain_cells(c, n_cells, 1),
-            nn.Conv2d(c, 2, 3, padding=1),
-        )
-        self.channels_last = True
-
-    def _arrange(self, x: Tensor) -> Tensor:
-        if self.channels_last:
-            return x.contiguous(memory_format=torch.channels_last)
-        return x
+        self.encoder, self.decoder = _cells(layout, flat)
+        maps = [layout.maps[s] for s, n in enumerate(layout.groups) for _ in range(n)]
+        n_latents = layout.latents * (len(maps) if flat else 1)
+        groups = [
+            Group(samplers, n_latents, width, side, top=i == 0)
+            for i, (width, side) in enumerate(maps[:1] if flat else maps)
+        ]
+        self.groups = nn.ModuleList(groups)
+        self.group_sizes = [group.n for group in groups]
+        width, side = maps[0]
+        self.start = nn.Parameter(torch.rand(1, width, side, side))
+        self.head = _head(layout)
 
     def encode(self, flow: Tensor) -> list[Tensor]:
-        features = [self.stem(self._arrange(flow))]
+        features = [self.stem(_channels_last(flow))]
         for stage in reversed(self.encoder):
             features.insert(0, stage(features[0]))
         return features[: len(self.groups)]
 
     def descend(self, trace: Trace, evidence: Any = None) -> Tensor:
-        state = self._arrange(self.start.expand(len(trace.noise), -1, -1, -1))
+        state = _channels_last(self.start.expand(len(trace.noise), -1, -1, -1))
         for i, stage in enumerate(self.decoder):
             state = stage(state)
             if i < len(self.groups):
                 state = self.groups[i](trace, state, evidence and evidence[i])
-                state = self._arrange(state)
+                state = _channels_last(state)
         return state
 
     def render(self, state: Tensor) -> Tensor:
         return self.head(state).float().contiguous()
 
+    def compare(self, flow: Tensor, evidence: Any, state: Any) -> tuple[Tensor, Tensor]:
+        reconstruction = self.render(state)
+        return reconstruction, balanced_endpoint_error(reconstruction, flow)
+
     def penalty(self) -> Tensor:
-        norms = [m.lognorm for m in self.modules() if isinstance(m, NormalizedConv)]
+        """The mean square of the log gains, but for the samplers' and the head's."""
+        expands = [group.get_submodule("expand") for group in self.groups]
+        norms = [
+            module.lognorm
+            for part in (self.stem, self.encoder, self.decoder, *expands)
+            for module in part.modules()
+            if isinstance(module, NormalizedConv)
+        ]
         return 0.01 * torch.cat(tuple(norms)).square().mean()
 
     def forward(self, flow: Tensor, noise: Tensor) -> Terms:
