@@ -1,11 +1,11 @@
-import datetime
-
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from rofl_sk.datasets import bin_spikes, read_nwb_units
+from rofl_sk.datasets import bin_spikes
+
+pytestmark = pytest.mark.filterwarnings("error")  # sound times get no warning
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -79,45 +79,98 @@ def test_a_whole_table_is_refused():
         bin_spikes(pd.DataFrame({"spike_times": [[0.1]]}), [0, 1])
 
 
-def write_nwb(path, units):
-    pynwb = pytest.importorskip("pynwb")
-    session = pynwb.NWBFile("test", "1", datetime.datetime.now(datetime.UTC))
-    if units:
-        device = session.create_device("probe")
-        group = session.create_electrode_group("shank", "shank", "MT", device)
-        session.add_electrode(group=group, location="MT")
-        session.add_unit_column("quality", "sorting quality")
-    for unit in units:
-        session.add_unit(**unit, electrodes=[0])
-    with pynwb.NWBHDF5IO(path, "w") as file:
-        file.write(session)
-    return path
+CLOCKS = {
+    "arange": lambda start: np.arange(start, start + 59.9995, 0.001),
+    "product": lambda start: start + np.arange(60_000) * 0.001,
+    "sum": lambda start: np.cumsum(np.r_[start, np.full(59_999, 0.001)]),
+    "shifted": lambda start: (1e4 + start + np.arange(60_000) / 1000) - 1e4,
+}
 
 
-def test_nwb_units_reach_the_stimulus_clock(tmp_path):
-    units = [
-        {"id": 7, "spike_times": [0.1, 0.2, 2.5], "obs_intervals": [[0.0, 3.0]]},
-        {"id": 9, "spike_times": [], "obs_intervals": [[0.0, 1.0], [2.0, 3.0]]},
-    ]
-    units = [unit | {"quality": "good"} for unit in units]
-    table = read_nwb_units(write_nwb(tmp_path / "a.nwb", units))
-    assert list(table.index) == [7, 9]
-    assert list(table["quality"]) == ["good", "good"]
+@pytest.mark.parametrize("clock", CLOCKS)
+@pytest.mark.parametrize("start", [0, -30, 3600])
+@pytest.mark.parametrize("rate", [1000, 30_000, 1_000_000])
+def test_spikes_on_a_clock_give_the_counts_of_its_ticks(clock, start, rate):
+    rng, per_bin = np.random.default_rng(0), rate // 1000
+    ticks = rng.integers(1, 60_000, 3000) * per_bin - rng.integers(2, size=3000)
+    expected = np.bincount(ticks // per_bin, minlength=60_000)
+    spikes, frames = (start * rate + ticks) / rate, CLOCKS[clock](start)
+    for bin_width in None, 0.001:
+        counts = bin_spikes([spikes], frames, bin_width=bin_width)
+        assert_array_equal(counts[:, 0], expected)
+
+
+@pytest.mark.parametrize("narrow", [["spikes"], ["frames"], ["spikes", "frames"]])
+def test_float32_times_give_the_same_counts(narrow):
+    ticks = np.random.default_rng(0).integers(60_000, size=3000)
+    times = {"spikes": ticks / 1000, "frames": np.arange(0, 60, 0.005)}
+    times |= {name: times[name].astype(np.float32) for name in narrow}
+    observed = [np.float32([[0.1, 59.9]])]
     counts = bin_spikes(
-        table["spike_times"], [0, 1, 2], observed=table["obs_intervals"]
+        [times["spikes"]],
+        times["frames"],
+        bin_width=np.float32(0.005),
+        observed=observed,
     )
-    assert_array_equal(counts, [[2, 0], [0, np.nan], [1, 0]])
+    expected = np.bincount(ticks // 5, minlength=12_000).astype(float)
+    expected[:20] = expected[-20:] = np.nan
+    assert_array_equal(counts[:, 0], expected)
 
 
-def test_nwb_files_that_cannot_serve(tmp_path):
-    path = write_nwb(tmp_path / "a.nwb", [])
-    with pytest.raises(ValueError, match="no sorted spikes"):
-        read_nwb_units(path)
-    path.write_bytes(path.read_bytes()[:5000])
-    with pytest.raises(ValueError, match="cut off"):
-        read_nwb_units(path)
-    pytest.importorskip("h5py").File(path, "w").close()
-    with pytest.raises(ValueError, match="not an NWB 2 file"):
-        read_nwb_units(path)
-    with pytest.raises(FileNotFoundError):
-        read_nwb_units(tmp_path / "absent.nwb")
+def test_float32_that_is_too_coarse_warns():
+    with pytest.warns(UserWarning, match="float64"):
+        bin_spikes([np.float32([7200.005])], 7200 + np.arange(10) / 1000)
+
+
+def poisson(rate, start, stop):
+    n_spikes = int(rate * (stop - start))
+    return np.random.default_rng(0).uniform(start, stop, n_spikes)
+
+
+@pytest.mark.parametrize("session", [60, 3600])
+@pytest.mark.parametrize("step", [0.001, 1 / 60, 2])
+@pytest.mark.parametrize("units", [(1000, 1), (30_000, 1), (1, 1000)])
+def test_times_in_two_units_warn(session, step, units):
+    spikes, frames = poisson(20, 0, session), np.arange(0, 60, step)
+    with pytest.warns(UserWarning, match="in seconds"):
+        bin_spikes([spikes * units[0]], frames * units[1])
+
+
+def test_one_neuron_or_the_bin_width_in_milliseconds_warns():
+    spikes, frames = poisson(20, 0, 60), np.arange(0, 60, 0.025)
+    with pytest.warns(UserWarning, match="as if in milliseconds"):
+        bin_spikes([spikes, 1000 * spikes], frames)
+    with pytest.warns(UserWarning, match="bin_width is 25 s"):
+        bin_spikes([spikes], frames, bin_width=25)
+
+
+@pytest.mark.parametrize(
+    ("spikes", "frames", "options"),
+    [
+        (poisson(5, 0, 3600), np.arange(0, 3, 0.01), {}),  # a short block, at once
+        (poisson(0.2, 0, 3600), np.arange(0, 60, 0.01), {}),  # a sparse neuron
+        (poisson(20, 0, 5), np.arange(0, 3600, 0.1), {}),  # lost early
+        (poisson(20, 0, 60), np.arange(0, 3600, 2), {"observed": [[[0, 60]]]}),
+        (poisson(20, 0, 600), np.arange(0, 600, 2), {"bin_width": 0.2}),  # trials
+        (poisson(20, 0, 60), np.arange(0, 60, 0.001), {"bin_width": 1}),  # sliding
+        (poisson(20, 1.7e9, 1.7e9 + 60), 1.7e9 + np.arange(0, 60, 0.01), {}),
+    ],
+)
+def test_unequal_spans_in_one_unit_are_silent(spikes, frames, options):
+    assert np.nansum(bin_spikes([spikes], frames, **options)) > 0
+
+
+def test_masked_spikes_are_padding_and_masked_frames_are_refused():
+    padded = np.ma.masked_equal([[0.5, 1.5, 1.7], [1.2, 0, 0]], 0)
+    assert_array_equal(bin_spikes(padded, [0, 1]), [[1, 0], [2, 1]])
+    with pytest.raises(ValueError, match="frame_times has masked"):
+        bin_spikes(padded, padded[1])
+
+
+def test_intervals_go_to_their_unit_by_label():
+    spikes = pd.Series({7: [0.5], 9: [1.5]})
+    observed = pd.Series({9: [[1, 2]], 7: [[0, 1]]})
+    counts = bin_spikes(spikes, [0, 1], observed=observed)
+    assert_array_equal(counts, [[1, np.nan], [np.nan, 1]])
+    with pytest.raises(ValueError, match="units 9, 8"):
+        bin_spikes(spikes, [0, 1], observed=observed.rename({7: 8}))

@@ -1,0 +1,130 @@
+import datetime
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from rofl_sk.datasets import bin_spikes, read_nwb_units
+
+h5py = pytest.importorskip("h5py")
+pynwb = pytest.importorskip("pynwb")
+
+
+def write_nwb(path, units, invalid=()):
+    session = pynwb.NWBFile("test", "1", datetime.datetime.now(datetime.UTC))
+    if units:
+        device = session.create_device("probe")
+        group = session.create_electrode_group("shank", "shank", "MT", device)
+        session.add_electrode(group=group, location="MT")
+        session.add_unit_column("quality", "sorting quality")
+    for unit in units:
+        session.add_unit(**unit, quality="good", electrodes=[0], electrode_group=group)
+    for start, stop in invalid:
+        session.add_invalid_time_interval(float(start), float(stop))
+    with pynwb.NWBHDF5IO(path, "w") as file:
+        file.write(session)
+    return path
+
+
+def test_nwb_units_reach_the_stimulus_clock(tmp_path):
+    units = [
+        {"id": 7, "spike_times": [0.1, 0.2, 2.5], "obs_intervals": [[0.0, 3.0]]},
+        {"id": 9, "spike_times": [], "obs_intervals": [[0.0, 1.0], [2.0, 3.0]]},
+    ]
+    table = read_nwb_units(write_nwb(tmp_path / "a.nwb", units))
+    assert list(table.index) == [7, 9]
+    assert list(table["quality"]) == ["good", "good"]
+    counts = bin_spikes(
+        table["spike_times"], [0, 1, 2], observed=table["obs_intervals"]
+    )
+    assert_array_equal(counts, [[2, 0], [0, np.nan], [1, 0]])
+
+
+def test_nwb_files_that_cannot_serve(tmp_path):
+    path = write_nwb(tmp_path / "a.nwb", [])
+    with pytest.raises(ValueError, match="no sorted spikes"):
+        read_nwb_units(path)
+    path.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(ValueError, match="cut off"):
+        read_nwb_units(path)
+    h5py.File(path, "w").close()
+    with pytest.raises(ValueError, match="not an NWB 2 file"):
+        read_nwb_units(path)
+    with pytest.raises(FileNotFoundError):
+        read_nwb_units(tmp_path / "absent.nwb")
+
+
+@pytest.fixture
+def path(tmp_path):
+    rng = np.random.default_rng(0)
+    units = [
+        {
+            "spike_times": np.sort(rng.uniform(0, 10, n)),
+            "obs_intervals": [[0.0, 4.0], [5.0, 10.0]],
+            "waveform_mean": rng.normal(size=6),
+        }
+        for n in (100, 0, 200)
+    ]
+    return write_nwb(tmp_path / "a.nwb", units)
+
+
+def test_the_table_is_pynwbs_and_outlives_the_file(path):
+    table = pickle.loads(pickle.dumps(read_nwb_units(path)))
+    with pynwb.NWBHDF5IO(path, "r") as file:
+        expected = file.read().units.to_dataframe(index=True)
+    assert table.index.equals(expected.index)
+    assert list(table) == list(expected)
+    for name in expected.drop(columns="electrode_group"):
+        for ours, theirs in zip(table[name], expected[name], strict=True):
+            assert_array_equal(ours, theirs)
+    group = table["electrode_group"][0]
+    assert (group, group.name, group.location) == ("shank", "shank", "MT")
+
+
+@pytest.mark.parametrize("observed", [{}, {"obs_intervals": [[0.0, 9.0]]}])
+def test_invalid_times_are_missing_and_not_silent(tmp_path, observed):
+    unit = {"spike_times": np.r_[0:80, 140:200] / 20} | observed
+    units = read_nwb_units(write_nwb(tmp_path / "a.nwb", [unit], [(5, 7), (4, 6)]))
+    spikes, frames = units["spike_times"], np.arange(10)
+    counts = bin_spikes(spikes, frames, observed=units.get("obs_intervals"))
+    missing = [4, 5, 6, 9] if observed else [4, 5, 6]
+    assert_array_equal(counts[:, 0], np.where(np.isin(frames, missing), np.nan, 20))
+    with pytest.warns(UserWarning, match="invalid_times"):
+        bin_spikes(spikes, frames)
+
+
+def test_units_in_processing_modules(path):
+    with h5py.File(path, "r+") as file:
+        file.move("units", "processing/ecephys/sorted")
+    assert [len(t) for t in read_nwb_units(path)["spike_times"]] == [100, 0, 200]
+    with h5py.File(path, "r+") as file:
+        file["processing/other/units"] = file["processing/ecephys/sorted"]
+    for table in None, "units":
+        with pytest.raises(ValueError, match=r"ecephys/sorted.*other/units"):
+            read_nwb_units(path, table=table)
+    assert len(read_nwb_units(path, table="processing/other/units")) == 3
+
+
+def test_a_broken_electrodes_table_does_not_cost_the_spikes(path):
+    with h5py.File(path, "r+") as file:
+        del file["general/extracellular_ephys/electrodes/location"]
+    assert [len(t) for t in read_nwb_units(path)["spike_times"]] == [100, 0, 200]
+
+
+def test_a_column_that_is_ragged_twice(path):
+    with h5py.File(path, "r+") as file:
+        units = file["units"]
+        units.attrs["colnames"] = ["spike_times", "bursts"]
+        units["bursts"], units["bursts_index"] = np.arange(6), np.uint8([1, 3, 6])
+        units["bursts_index_index"] = np.uint8([2, 2, 3])
+    bursts = [[b.tolist() for b in unit] for unit in read_nwb_units(path)["bursts"]]
+    assert bursts == [[[0], [1, 2]], [], [[3, 4, 5]]]
+
+
+@pytest.mark.parametrize("ends", [[100, 100, 299], [100, 99, 300], [100, 100, 301]])
+def test_an_index_that_does_not_fit_is_refused(path, ends):
+    with h5py.File(path, "r+") as file:
+        file["units/spike_times_index"][:] = ends
+    with pytest.raises(ValueError, match="damaged"):
+        read_nwb_units(path)
