@@ -3,12 +3,11 @@
 import os
 import struct
 import zlib
-from pathlib import Path
 
 import imagecodecs
 import numpy as np
 
-from rofl_sk._storage import PathLike
+from rofl_sk._paths import PathLike, as_path
 from rofl_sk._validation import check_memory
 
 _FLO_HEADER = struct.Struct("<4sii")  # tag, width, height
@@ -17,6 +16,7 @@ _PNG_START = b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR"
 _PNG_HEADER = struct.Struct(">16xIIBB")  # width, height, bit depth, colour type
 _PNG_CHUNK = struct.Struct(">I4s")  # length, type; the data and a checksum follow
 _PNG_RGB = 2
+_FLAGS = (0, 1, 255, 65535)  # some writers store True as white
 
 
 def read_flo(path: PathLike) -> np.ndarray:
@@ -49,7 +49,7 @@ def read_flo(path: PathLike) -> np.ndarray:
     array([[[ 3., -1.],
             [nan, nan]]], dtype=float32)
     """
-    with open(path, "rb") as file:
+    with open(as_path(path), "rb") as file:
         header = file.read(_FLO_HEADER.size)
         if len(header) < _FLO_HEADER.size or not header.startswith(b"PIEH"):
             raise ValueError(
@@ -81,7 +81,7 @@ def read_kitti_flow(path: PathLike) -> np.ndarray:
     ----------
     path : str or path-like
         The file. Its red and green channels hold ``64 * flow + 32768``, and its
-        blue channel is 0 where the flow is unknown.
+        blue channel is a flag: 0 where the flow is unknown, and 1 elsewhere.
 
     Returns
     -------
@@ -106,12 +106,18 @@ def read_kitti_flow(path: PathLike) -> np.ndarray:
     array([[[ 3., -1.],
             [nan, nan]]], dtype=float32)
     """
-    content = Path(path).read_bytes()
+    content = as_path(path).read_bytes()
     try:
         _check_kitti_png(content, path)
         pixels = imagecodecs.png_decode(content)
     except (struct.error, zlib.error, imagecodecs.PngError) as error:
         raise ValueError(f"{path} is cut off or damaged ({error}).") from error
+    if not np.isin(pixels[..., 2], _FLAGS).all():
+        raise ValueError(
+            f"{path} is not KITTI flow: its third channel is not a flag of 0 or 1, but "
+            f"reaches {pixels[..., 2].max()}. Are its channels reversed? cv2.imwrite "
+            "stores them so: give it (valid, v, u)."
+        )
     flow = (pixels[..., :2].astype(np.float32) - 32768) / 64
     flow[pixels[..., 2] == 0] = np.nan
     return flow

@@ -3,43 +3,96 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-import imagecodecs
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from rofl_sk._storage import PathLike
-from rofl_sk._validation import check_memory, check_number, check_option
+from rofl_sk._paths import PathLike, as_path
+from rofl_sk._validation import (
+    check_memory,
+    check_number,
+    check_option,
+    plain_arguments,
+)
 from rofl_sk.gsm._filters import PATCH_SIZE
 from rofl_sk.gsm._luminance import check_image
 
 __all__ = ["read_image", "sample_patches"]
 
-# Left to guess, imagecodecs tries every codec on a damaged file, and can crash. BMP is
-# left out because its decoder ends the process on a damaged header.
-_CODECS = {
-    ".jpeg": "jpeg8",
-    ".jpg": "jpeg8",
-    ".png": "png",
-    ".tif": "tiff",
-    ".tiff": "tiff",
-    ".webp": "webp",
-}
+_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_MAX_PIXELS_PER_BYTE = 10_000  # deflate packs 8,256 one-bit pixels into a byte at most
+_WHITE_IS_ZERO, _RGB = 0, 2  # values of TIFF's PhotometricInterpretation
 
 
-def _is_cut_off_jpeg(content: bytes, pixels: np.ndarray) -> bool:
-    """Tell whether the decoder ran out of bytes, which it hides by filling in grey.
+def _check_size(spec: Any, path: Path) -> None:
+    """Refuse a size that the file cannot hold, or that memory cannot."""
+    n_bytes, size = path.stat().st_size, f"{spec.height:,} x {spec.width:,} pixels"
+    most = 2**20 + _MAX_PIXELS_PER_BYTE * n_bytes
+    if spec.getattribute("tiff:Compression") == 1:  # none; libtiff would make up rows
+        is_rgb = spec.getattribute("tiff:PhotometricInterpretation") == _RGB
+        bits = spec.get_int_attribute("oiio:BitsPerSample", 1) * (3 if is_rgb else 1)
+        most = 8 * n_bytes // max(bits, 1)
+    if spec.image_pixels() > most:
+        raise ValueError(
+            f"{path} is damaged or blank: it claims {size}, and has {n_bytes:,} bytes."
+        )
+    as_floats = 8 * spec.image_pixels() * (spec.nchannels + 4)
+    check_memory(spec.image_bytes() + as_floats, f"{path}, of {size},", "Crop it.")
 
-    Bytes after the last end marker are other data, or the picture after its thumbnail.
-    Only in the second case do further bytes change the pixels.
+
+def _decode(path: Path) -> tuple[np.ndarray, Any]:
+    """Return a file's upright pixels (height, width, channels) and its description."""
+    import OpenImageIO as oiio  # only those who read images wait for it
+
+    wishes = oiio.ImageSpec()
+    wishes["oiio:UnassociatedAlpha"] = 1
+    file = oiio.ImageInput.open(str(path), wishes)
+    if file is None:
+        raise ValueError(f"{path} is damaged, or is not an image ({oiio.geterror()}).")
+    spec = file.spec()
+    _check_size(spec, path)
+    pixels = file.read_image(oiio.UNKNOWN)
+    problem = file.geterror()  # a JPEG that is cut off has pixels too, filled with grey
+    file.close()
+    if pixels is None or (problem and not _is_padded_jpeg(path, problem)):
+        raise ValueError(
+            f"{path} is damaged or cut off, unless it has a rare compression "
+            f"({problem.partition(chr(10))[0]}). If so, save it with LZW or as PNG."
+        )
+    image = oiio.ImageBuf(pixels)
+    image.specmod().alpha_channel = spec.alpha_channel
+    is_tiff_with_alpha = "tiff:Compression" in spec and spec.alpha_channel >= 0
+    if is_tiff_with_alpha and "tiff:UnassociatedAlpha" not in spec:
+        image = oiio.ImageBufAlgo.unpremult(image, nthreads=1)
+    if spec.getattribute("Orientation") in range(2, 9):  # 1 is upright
+        image.orientation = spec["Orientation"]
+        image = oiio.ImageBufAlgo.reorient(image, nthreads=1)
+    return image.get_pixels(image.spec().format), spec
+
+
+def _is_padded_jpeg(path: Path, problem: str) -> bool:
+    """Tell whether the decoder only skipped spare bytes, such as webcams leave.
+
+    It reports just its first problem, so the file's end marker must be there too.
     """
-    _, end_marker, rest = content.rpartition(b"\xff\xd9")
-    if not (end_marker and rest):
-        return not end_marker
-    longer = imagecodecs.imread(content + bytes(range(255)), codec="jpeg8")
-    return not np.array_equal(longer, pixels)
+    return "extraneous bytes" in problem and path.read_bytes().endswith(b"\xff\xd9")
+
+
+def _scale_to_white(pixels: np.ndarray, path: Path) -> np.ndarray:
+    """Divide signed and 32-bit integers by their largest value, if that is white."""
+    if pixels.dtype.kind == "f" or pixels.dtype in (np.uint8, np.uint16):
+        return pixels
+    low, high, white = pixels.min(), pixels.max(), np.iinfo(pixels.dtype).max
+    if low < 0 or 1 < high < white / 8:
+        raise ValueError(
+            f"{path} holds {pixels.dtype} values from {low} to {high}, so it is not "
+            "clear which are black and white. Save it with 8 or 16 unsigned bits, or "
+            "scale it from 0 to 1 and pass the array."
+        )
+    return pixels / (white if high > 1 else 1)
 
 
 def read_image(path: PathLike) -> np.ndarray:
@@ -48,9 +101,11 @@ def read_image(path: PathLike) -> np.ndarray:
     Parameters
     ----------
     path : path-like
-        A PNG, JPEG, TIFF or WebP file: grey, RGB or RGBA, and 8-bit, 16-bit or float.
-        Pixels come as they are stored: no EXIF turn is applied, and neither is a TIFF's
-        palette or its white-is-zero tag.
+        A PNG, JPEG, TIFF, WebP or BMP file: grey, RGB, CMYK or with a palette. An
+        integer's largest value is white, and so is a float's 1. Signed or 32-bit
+        integers that are negative, or stay below an eighth of that value, are refused
+        as ambiguous. The picture is turned upright by its EXIF tag. Of a stack, only
+        the first page is read.
 
     Returns
     -------
@@ -65,17 +120,20 @@ def read_image(path: PathLike) -> np.ndarray:
     >>> read_image(files("sklearn.datasets.images") / "china.jpg").shape
     (427, 640)
     """
-    suffix = Path(path).suffix.lower()
-    check_option(suffix, f"The suffix of {path}", _CODECS)
-    content = Path(path).read_bytes()
-    try:
-        pixels = imagecodecs.imread(content, codec=_CODECS[suffix])
-        is_cut_off = _CODECS[suffix] == "jpeg8" and _is_cut_off_jpeg(content, pixels)
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged, or is not a {suffix} image.") from error
-    if is_cut_off:
-        raise ValueError(f"{path} is damaged: it is cut off.")
-    return check_image(pixels, name=str(path))
+    path = as_path(path)
+    check_option(path.suffix.lower(), f"The suffix of {path}", _SUFFIXES)
+    with open(path, "rb"):  # the usual errors for a missing file or a folder
+        pass
+    pixels, spec = _decode(path)
+    is_negative = spec.getattribute("tiff:PhotometricInterpretation") == _WHITE_IS_ZERO
+    if is_negative and pixels.dtype != np.uint8:  # the decoder turns only those over
+        raise ValueError(
+            f"{path} stores white as zero, which can be read only with up to 8 bits. "
+            "Save it with black as zero."
+        )
+    if spec.alpha_channel < 0 or spec.getattribute("bmp:version") == 3:
+        pixels = pixels[..., : 3 if spec.nchannels >= 3 else None]  # the rest is filler
+    return check_image(_scale_to_white(pixels, path), name=str(path))
 
 
 def _list_images(images: PathLike | Iterable[PathLike | ArrayLike]) -> list:
@@ -85,15 +143,16 @@ def _list_images(images: PathLike | Iterable[PathLike | ArrayLike]) -> list:
         )
     if not isinstance(images, str | os.PathLike):
         return list(images)
-    if not Path(images).is_dir():
+    if not as_path(images).is_dir():
         return [images]
     return sorted(
         path
-        for path in Path(images).iterdir()
-        if path.suffix.lower() in _CODECS and not path.name.startswith(".")
+        for path in as_path(images).iterdir()
+        if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
     )
 
 
+@plain_arguments
 def sample_patches(
     images: PathLike | Iterable[PathLike | ArrayLike],
     n_patches: int = 25_000,
@@ -137,7 +196,7 @@ def sample_patches(
     if not sources:
         raise ValueError(
             f"There are no images in {images!r}. In a folder, they are the files that "
-            f"end in {', '.join(_CODECS)}."
+            f"end in {', '.join(_SUFFIXES)}."
         )
     rng = check_random_state(random_state)
     shares = np.array_split(rng.permutation(n_patches), len(sources))

@@ -1,34 +1,19 @@
 """Loaders for public recordings from areas MT and MSTd, given the user's own copy."""
 
-import zipfile
-import zlib
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.io import loadmat
-from scipy.io.matlab import MatReadError
 from sklearn.utils import Bunch
 
-from rofl_sk._storage import PathLike
+from rofl_sk._paths import PathLike, as_path
 from rofl_sk._validation import check_number
 from rofl_sk.flow._stimuli import HYPERFLOW_COLUMNS
 
 _MT1_WIDTHS = {"spkbinned": 1, "opticflows": 6, "aperturecenter": 2, "eyeloc": 2}
 _MT1_SCALARS = ("dt", "aperturediameter")
-# What zipfile and SciPy raise on damaged bytes.
-_DAMAGE = (
-    EOFError,
-    IndexError,
-    MatReadError,
-    OSError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 def load_crcns_mt1(path: PathLike, *, max_eye_offset: float | None = 3.0) -> Bunch:
@@ -52,8 +37,9 @@ def load_crcns_mt1(path: PathLike, *, max_eye_offset: float | None = 3.0) -> Bun
         With these fields:
 
         stimulus : DataFrame of shape (n_bins, 9)
-            The input of :class:`~rofl_sk.flow.Hyperflow`. A bin whose stimulus is NaN
-            in the file is blank here, and its response is missing.
+            The input of :class:`~rofl_sk.flow.Hyperflow`. The aperture's centre is
+            relative to the receptive field already, so leave `origin` at (0, 0). A bin
+            whose stimulus is NaN in the file is blank, and its response is missing.
         responses : ndarray of shape (n_bins, 1)
             Spike counts, NaN where missing.
         eye_position : ndarray of shape (n_bins, 2)
@@ -215,10 +201,13 @@ def load_osborne_mt(path: PathLike) -> Bunch:
     >>> cells.stimulus.shape, cells.responses.shape, cells.repeats.shape
     ((6, 2), (6, 8), (5, 6, 8))
     """
-    with open(path, "rb") as file:
+    with open(as_path(path), "rb") as file:
         try:
-            found = dict(np.lib.npyio.NpzFile(file))
-        except _DAMAGE as error:
+            archive = np.lib.npyio.NpzFile(file)
+            if name := archive.zip.testzip():  # before NumPy believes a header
+                raise ValueError(f"{name} does not match its checksum")
+            found = dict(archive)
+        except Exception as error:  # damaged bytes can end in any of them
             raise ValueError(
                 f"{path} is cut off, damaged, or is not an .npz file ({error})."
             ) from error
@@ -250,14 +239,14 @@ def load_osborne_mt(path: PathLike) -> Bunch:
 
 
 def _read_mat(path: PathLike) -> dict[str, Any]:
-    with open(path, "rb") as file:
+    with open(as_path(path), "rb") as file:
         try:
             return loadmat(file, simplify_cells=True)
         except NotImplementedError as error:
             raise ValueError(
                 f"{path} is in MATLAB's format 7.3. Save it again with -v7."
             ) from error
-        except _DAMAGE as error:
+        except Exception as error:  # damaged bytes can end in any of them
             raise ValueError(
                 f"{path} is cut off, damaged, or is not a MATLAB file ({error})."
             ) from error

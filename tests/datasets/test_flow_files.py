@@ -151,6 +151,15 @@ def test_other_kinds_of_png_are_refused(pixels, write):
         read_kitti_flow(write(imagecodecs.png_encode(pixels)))
 
 
+@pytest.mark.parametrize("true", [1, 255, 65535])
+def test_reversed_channels_are_told_from_any_flag(true, write):
+    pixels = np.full((4, 4, 3), [32768 + 3 * 64, 32768 - 64, true], np.uint16)
+    flow = read_kitti_flow(write(imagecodecs.png_encode(pixels)))
+    assert (flow == [3, -1]).all()
+    with pytest.raises(ValueError, match=r"not a flag.*reversed"):
+        read_kitti_flow(write(imagecodecs.png_encode(pixels[..., ::-1].copy())))
+
+
 def test_the_wrong_reader_says_so(write):
     with pytest.raises(ValueError, match=r"not a \.flo file"):
         read_flo(write(kitti_bytes(random_flow(0))))

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, ImageOps
 from skimage.color import rgb2gray
 
 from rofl_sk.datasets import read_image, sample_patches
@@ -44,6 +44,10 @@ def test_every_form_of_a_picture_reads_the_same(tmp_path, form, suffix, convert)
         ("png", "P"),
         ("png", "LA"),
         ("tif", "RGB"),
+        ("tif", "P"),
+        ("tif", "1"),
+        ("bmp", "RGB"),
+        ("bmp", "P"),
     ],
 )
 def test_files_from_another_library(tmp_path, suffix, mode):
@@ -55,13 +59,84 @@ def test_files_from_another_library(tmp_path, suffix, mode):
     assert_allclose(read_image(path), expected, atol=0.005)
 
 
+@pytest.mark.parametrize("suffix", ["jpg", "tif"])
+def test_black_ink_darkens_and_is_not_transparency(tmp_path, suffix):
+    inks = np.dstack([GREY, GREY[::-1], GREY[:, ::-1], GREY[::-1, ::-1]])
+    path = tmp_path / f"print.{suffix}"
+    Image.frombytes("CMYK", (40, 30), inks.tobytes()).save(path, quality=100)
+    light = 1 - inks / 255
+    expected = rgb2gray(light[..., :3] * light[..., 3:])
+    assert_allclose(read_image(path), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "i2", "i4", "f2", "f4", "f8"])
+def test_tiffs_of_every_number_type_and_layout(tmp_path, dtype):
+    colour = np.dstack([GREY, GREY[::-1], GREY[:, ::-1]]) / 255
+    stored = (colour * (1 if dtype[0] == "f" else np.iinfo(dtype).max)).astype(dtype)
+    for pixels, layout in (stored, "contig"), (np.moveaxis(stored, 2, 0), "separate"):
+        path = tmp_path / "a.tif"
+        tifffile.imwrite(path, pixels, photometric="rgb", planarconfig=layout)
+        assert_allclose(read_image(path), rgb2gray(colour), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "tags", "message"),
+    [
+        (GREY.astype("i4"), {}, "int32 values from 0 to 255"),
+        ((GREY.astype("i2") - 128) * 256, {}, "int16 values from -32768"),
+        (GREY.astype("u2") * 257, {"photometric": "miniswhite"}, "white as zero"),
+    ],
+)
+def test_a_tiff_with_an_unclear_white_is_refused(tmp_path, pixels, tags, message):
+    tifffile.imwrite(tmp_path / "a.tif", pixels, **tags)
+    with pytest.raises(ValueError, match=message):
+        read_image(tmp_path / "a.tif")
+
+
+def test_a_fourth_channel_is_what_the_file_says(tmp_path):
+    alpha, grey = GREY[::-1], GREY / 255
+    shown = grey + (1 - alpha / 255) * (0.5 - grey)
+    for kind, stored, expected in [
+        ("unassalpha", GREY, shown),
+        ("assocalpha", (grey * alpha).round().astype("u1"), shown),
+        ("unspecified", GREY, grey),
+    ]:
+        pixels = np.dstack([stored] * 3 + [alpha])
+        tifffile.imwrite(tmp_path / "a.tif", pixels, extrasamples=[kind])
+        assert_allclose(read_image(tmp_path / "a.tif"), expected, atol=0.005)
+    Image.fromarray(np.dstack([GREY] * 3 + [0 * GREY])).save(tmp_path / "screen.bmp")
+    assert_allclose(read_image(tmp_path / "screen.bmp"), grey)
+
+
+@pytest.mark.parametrize("orientation", range(9))
+def test_a_photograph_is_turned_upright(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(GREY).save(tmp_path / "a.jpg", exif=exif)
+    with Image.open(tmp_path / "a.jpg") as image:
+        expected = np.asarray(ImageOps.exif_transpose(image)) / 255
+    assert_allclose(read_image(tmp_path / "a.jpg"), expected, atol=0.005)
+
+
+def test_spare_bytes_in_a_jpeg_are_harmless_and_hide_no_cut(tmp_path):
+    path = tmp_path / "from_a_webcam.jpg"
+    Image.fromarray(GREY).save(path)
+    expected = read_image(path)
+    padded = path.read_bytes().replace(b"\xff\xdb", b"\0\0\xff\xdb", 1)
+    path.write_bytes(padded)
+    assert_array_equal(read_image(path), expected)
+    path.write_bytes(padded[:-200])
+    with pytest.raises(ValueError, match="cut off"):
+        read_image(path)
+
+
 def test_sixteen_bits_are_kept_and_transparency_is_grey(tmp_path):
     pixels = np.array([[[1, 1, 1, 65535], [9, 500, 65535, 0]]], dtype=np.uint16)
     imagecodecs.imwrite(tmp_path / "a.png", pixels)
     assert_allclose(read_image(tmp_path / "a.png"), [[1 / 65535, 0.5]])
 
 
-@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp"])
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp", "bmp"])
 def test_unreadable_files_are_named(tmp_path, suffix):
     path = tmp_path / f"bad.{suffix}"
     with pytest.raises(FileNotFoundError):
@@ -73,7 +148,7 @@ def test_unreadable_files_are_named(tmp_path, suffix):
             read_image(path)
 
 
-@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp"])
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp", "bmp"])
 def test_a_file_cut_off_anywhere_is_refused(tmp_path, suffix):
     path = tmp_path / f"cut.{suffix}"
     Image.fromarray(FORMS["rgb"]).save(path)
@@ -84,7 +159,7 @@ def test_a_file_cut_off_anywhere_is_refused(tmp_path, suffix):
             read_image(path)
 
 
-@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp"])
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp", "bmp"])
 def test_a_changed_byte_gives_a_picture_or_names_the_file(tmp_path, suffix):
     path = tmp_path / f"changed.{suffix}"
     Image.fromarray(FORMS["rgb"]).save(path)
@@ -116,7 +191,7 @@ def test_data_after_the_end_of_a_jpeg_are_ignored(tmp_path):
     assert_array_equal(read_image(path), expected)
 
 
-@pytest.mark.parametrize("name", ["photo.heic", "photo.bmp"])
+@pytest.mark.parametrize("name", ["photo.heic", "photo"])
 def test_an_unknown_suffix_lists_the_known(name):
     with pytest.raises(ValueError, match=r"\.png"):
         read_image(name)
@@ -124,7 +199,7 @@ def test_an_unknown_suffix_lists_the_known(name):
 
 def test_patches_are_windows_from_anywhere_in_the_image():
     image = np.arange(20.0).reshape(4, 5)
-    patches = sample_patches([image], 200, size=3, random_state=0)
+    patches = 32 * sample_patches([image / 32], 200, size=3, random_state=0)
     assert set(patches[:, 0, 0]) == {0, 1, 2, 5, 6, 7}
     assert (patches - patches[:, :1, :1] == image[:3, :3]).all()
 
