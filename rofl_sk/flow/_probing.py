@@ -1,16 +1,18 @@
 """Probe the latents of any fitted transformer as a physiologist probes neurons."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.utils import gen_batches
 
-from rofl_sk._validation import check_number, field_size
+from rofl_sk._arrays import as_array, pixel_names
+from rofl_sk._reporting import warn
+from rofl_sk._validation import check_number, field_size, plain_arguments
 from rofl_sk.flow._fields import check_fields
-from rofl_sk.flow._stimuli import UniformMotion
+from rofl_sk.flow._stimuli import UniformMotion, find_columns, warn_if_radians
 
 _NUDGE = 0.01  # of a field's root-mean-square speed; well above float32's rounding
 _CHUNK_VALUES = 2**22
@@ -30,7 +32,7 @@ class MotionTuning:
     speeds : ndarray of shape (n_speeds,)
         In degrees per second.
     responses : ndarray of shape (n_directions, n_speeds, n_latents)
-        The response of each latent or neuron.
+        The response of each latent or neuron. NaN or a mask means missing.
 
     Examples
     --------
@@ -49,7 +51,9 @@ class MotionTuning:
 
     def __post_init__(self) -> None:
         for name in ("directions", "speeds", "responses"):
-            object.__setattr__(self, name, np.asarray(getattr(self, name), np.float64))
+            missing = name == "responses"
+            values = as_array(getattr(self, name), name, np.float64, missing=missing)
+            object.__setattr__(self, name, values)
         grid = (*self.directions.shape, *self.speeds.shape)
         if self.responses.ndim != 3 or self.responses.shape[:2] != grid:
             raise ValueError(
@@ -68,8 +72,16 @@ class MotionTuning:
             ``direction`` is the angle of its vector sum, and ``selectivity`` is that
             sum's length over the curve's total: 1 for a single direction, 0.5 for a
             cosine, 0 for equal responses to opposite directions. All but the
-            amplitude are NaN for a latent that ignores direction.
+            amplitude are NaN for a latent that ignores direction, and all are NaN for
+            one with a missing response.
         """
+        warn_if_radians(self.directions, "directions")
+        angles = np.sort(self.directions % 360)
+        if np.ptp(np.diff(angles, append=angles[0] + 360)) > 1:
+            warn(
+                "The directions are not evenly spaced around the circle, so direction "
+                "and selectivity lean towards where they crowd. Are 0 and 360 both in?"
+            )
         ranges = np.ptp(self.responses, axis=0)
         best, amplitude = ranges.argmax(axis=0), ranges.max(axis=0)
         curves = self.responses[:, best, np.arange(len(best))]
@@ -89,9 +101,12 @@ class MotionTuning:
 def _respond(model: Any, fields: np.ndarray) -> np.ndarray:
     """Return the model's latents (n, n_latents) for flow in either layout."""
     rows: Any = fields.reshape(len(fields), -1).astype(np.float32, copy=False)
-    if len(getattr(model, "feature_names_in_", ())) == rows.shape[1]:
-        rows = pd.DataFrame(rows, columns=model.feature_names_in_)
-    return np.asarray(model.transform(rows), dtype=np.float64)
+    names = getattr(model, "feature_names_in_", ())
+    if len(names) == rows.shape[1]:
+        pixels = pixel_names(field_size(rows.shape))
+        are_pixels = set(names) == set(pixels)  # which the model may have in any order
+        rows = pd.DataFrame(rows, columns=pixels if are_pixels else names)[names]
+    return as_array(model.transform(rows), "The model's output", np.float64)
 
 
 def motion_tuning(
@@ -128,8 +143,10 @@ def motion_tuning(
     >>> motion_tuning(PCA(3).fit(X)).responses.shape
     (24, 7, 3)
     """
-    directions = np.arange(0, 360, 15) if directions is None else np.ravel(directions)
-    speeds = 2 ** np.arange(7) if speeds is None else np.ravel(speeds)
+    directions = np.arange(0, 360, 15) if directions is None else directions
+    directions = as_array(directions, "directions", np.float64).ravel()
+    speeds = 2 ** np.arange(7) if speeds is None else speeds
+    speeds = as_array(speeds, "speeds", np.float64).ravel()
     conditions: Any = np.dstack(np.meshgrid(directions, speeds, indexing="ij"))
     conditions = conditions.reshape(-1, 2)
     if stimulus is None:
@@ -141,8 +158,8 @@ def motion_tuning(
         stimulus = UniformMotion(field_size((1, model.n_features_in_))).fit(conditions)
     if hasattr(stimulus, "feature_names_in_"):
         names = list(stimulus.feature_names_in_)
-        swapped = names == ["speed", "direction"]
-        conditions = pd.DataFrame(conditions[:, :: -1 if swapped else 1], columns=names)
+        order = find_columns(names, ("direction", "speed"))
+        conditions = pd.DataFrame(conditions, columns=[names[i] for i in order])
     responses = _respond(model, np.asarray(stimulus.transform(conditions)))
     return MotionTuning(
         directions, speeds, responses.reshape(len(directions), len(speeds), -1)
@@ -179,8 +196,8 @@ def receptive_fields(model: Any, X: ArrayLike) -> np.ndarray:
     """
     fields = check_fields(X)
     size, n_values = fields.shape[-1], fields[0].size
-    n_chunks = math.ceil(n_values**2 / _CHUNK_VALUES)
-    chunks = np.array_split(np.arange(n_values), n_chunks)
+    batches = gen_batches(n_values, max(1, _CHUNK_VALUES // n_values))
+    chunks = [np.arange(n_values)[batch] for batch in batches]
     total: Any = 0.0
     for row in fields.reshape(len(fields), -1):
         step = _NUDGE * (np.linalg.norm(row) / size or 1.0)
@@ -194,6 +211,7 @@ def receptive_fields(model: Any, X: ArrayLike) -> np.ndarray:
     return np.sqrt(total.T.reshape(-1, 2, size, size).sum(axis=1) / len(fields))
 
 
+@plain_arguments
 def preferred_flow(
     model: Any,
     X: ArrayLike,

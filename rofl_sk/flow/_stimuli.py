@@ -1,17 +1,26 @@
 """Laboratory stimuli as transformers from their parameters to flow fields."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, gen_batches
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._validation import check_memory, check_number
-from rofl_sk.flow._fields import MAX_SIZE, check_scale, pixel_names
+from rofl_sk._arrays import (
+    as_array,
+    check_features,
+    column_labels,
+    match_columns,
+    pixel_names,
+)
+from rofl_sk._fitting import atomic_fit
+from rofl_sk._reporting import warn
+from rofl_sk._validation import PlainParamsMixin, allocate, check_number
+from rofl_sk.flow._fields import MAX_SIZE, check_scale
 from rofl_sk.flow._geometry import flow_basis, retinal_rays
 
 HYPERFLOW_COLUMNS = (
@@ -47,13 +56,38 @@ def hyperflow(
     return np.where(inside[:, None], np.stack([vx, vy], axis=1), 0)
 
 
-class _Stimulus(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
+def find_columns(labels: Iterable[Any], names: Sequence[str]) -> list[int]:
+    """Return the position of each of `names`: that of its label, or else its own.
+
+    A label may hold more than the name, and in any case, as "Speed (deg/s)" does.
+    """
+    texts = [str(label).casefold() for label in labels]
+    hits = [[i for i, text in enumerate(texts) if name in text] for name in names]
+    own = list(range(len(names)))
+    return [i for (i,) in hits] if sorted(hits) == [[i] for i in own] else own
+
+
+def warn_if_radians(angles: np.ndarray, name: str) -> None:
+    """Warn of small angles that are round numbers of degrees if read as radians."""
+    angles = np.unique(angles[angles != 0])
+    if len(angles) < 2 or not np.pi / 4 <= np.abs(angles).max() <= 2 * np.pi + 1e-3:
+        return
+    halves = 2 * np.degrees(angles)
+    if np.allclose(halves, halves.round(), rtol=0, atol=1e-3):
+        warn(
+            f"{name} is taken in degrees, but its values from {angles[0]:.4g} to "
+            f"{angles[-1]:.4g} look like radians. Convert them with np.degrees."
+        )
+
+
+class _Stimulus(PlainParamsMixin, TransformerMixin, BaseEstimator, metaclass=ABCMeta):
     """A map from each row of parameters to one flow field."""
 
     size: int
     fov: float
     _columns: ClassVar[tuple[str, ...]]
     _widths: ClassVar[tuple[int, ...]]  # how many of the columns X may have
+    _has_angle: ClassVar[bool] = False  # in its first column
 
     @abstractmethod
     def _render(self, parameters: np.ndarray) -> np.ndarray:
@@ -66,6 +100,7 @@ class _Stimulus(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
     def _fit_scale(self, parameters: np.ndarray) -> float:
         return 1.0
 
+    @atomic_fit
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Check the stimulus parameters `X`, and set the scale of the flow."""
         self._check_settings()
@@ -88,9 +123,8 @@ class _Stimulus(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
         """
         check_is_fitted(self, "scale_")
         parameters = self._read(X, reset=False)
-        shape = (len(parameters), 2 * int(self.size) ** 2)
-        check_memory(4 * shape[0] * shape[1], "The flow", "Transform it in parts.")
-        flow = np.empty(shape, np.float32)
+        shape = (len(parameters), 2 * self.size**2)
+        flow = allocate(shape, np.float32, "Transform it in parts.")
         for rows, fields in self._chunks(parameters):
             flow[rows] = self.scale_ * fields.reshape(len(fields), -1)
         return flow
@@ -112,18 +146,27 @@ class _Stimulus(TransformerMixin, BaseEstimator, metaclass=ABCMeta):
             yield rows, self._render(parameters[rows])
 
     def _read(self, X: ArrayLike, reset: bool) -> np.ndarray:
-        return self._order(validate_data(self, X, reset=reset, dtype=np.float64))
+        labels = column_labels(X)
+        if not reset and labels is not None:  # any order will do, whatever fit saw
+            names = getattr(self, "feature_names_in_", None)
+            if names is None and labels.inferred_type == "string":
+                names = labels[find_columns(labels, self._columns[: len(labels)])]
+            if names is not None and set(names) == set(labels):
+                X = match_columns(X, names, "X")
+        parameters = self._order(check_features(self, X, reset=reset, dtype=np.float64))
+        if self._has_angle:
+            warn_if_radians(parameters[:, 0], self._columns[0])
+        return parameters
 
     def _order(self, X: np.ndarray) -> np.ndarray:
         """Put the columns of `X` in the order of `_columns`."""
         found = list(getattr(self, "feature_names_in_", []))
-        expected = self._columns[: X.shape[1]]
         if X.shape[1] in self._widths:
-            if set(found) == set(expected):
-                return X[:, [found.index(name) for name in expected]]
-            pairs = zip(found, expected, strict=False)
+            expected = self._columns[: X.shape[1]]
+            order = find_columns(found, expected)
+            pairs = zip([found[i] for i in order if found], expected, strict=False)
             if all(name == want or name not in self._columns for name, want in pairs):
-                return X
+                return X[:, order]
         raise ValueError(
             f"{type(self).__name__} takes the columns "
             f"{' or '.join(str(list(self._columns[:n])) for n in self._widths)}; "
@@ -181,9 +224,10 @@ class Hyperflow(_ScreenStimulus):
     fov : float, default=15.0
         The field spans `fov` degrees to each side of `origin`.
     origin : (float, float), default=(0.0, 0.0)
-        The middle of the field in the coordinates of ``center_x`` and ``center_y``,
-        such as the neuron's receptive field. Without these columns the aperture
-        lies in the middle of the field.
+        The middle of the field in the coordinates of ``center_x`` and ``center_y``.
+        Give the receptive field's position if those are screen coordinates, and
+        leave it if they are relative to the receptive field. Without these columns
+        the aperture lies in the middle of the field.
     diameter : float, default=None
         The aperture's diameter in degrees, if `X` has no such column. None fills the
         field.
@@ -228,12 +272,14 @@ class Hyperflow(_ScreenStimulus):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if np.shape(self.origin) != (2,) or not np.isfinite(self.origin).all():
+        origin = as_array(self.origin, "origin")
+        if origin.shape != (2,) or not np.isfinite(origin).all():
             raise ValueError(f"origin must be (x, y) in degrees; got {self.origin!r}.")
 
     def _render(self, parameters: np.ndarray) -> np.ndarray:
         n, width = parameters.shape
-        centers = parameters[:, 6:8] - self.origin if width > 6 else np.zeros((n, 2))
+        origin = as_array(self.origin, "origin")
+        centers = parameters[:, 6:8] - origin if width > 6 else np.zeros((n, 2))
         diameters = parameters[:, 8:] if width > 8 else self._diameters(n)
         if (diameters < 0).any():
             raise ValueError(f"A diameter cannot be negative; got {diameters.min():g}.")
@@ -279,6 +325,7 @@ class UniformMotion(_ScreenStimulus):
 
     _columns = ("direction", "speed")
     _widths = (2,)
+    _has_angle = True
 
     def __init__(
         self,
@@ -341,6 +388,7 @@ class HeadingFlow(_Stimulus):
 
     _columns = ("azimuth", "elevation")
     _widths = (1, 2)
+    _has_angle = True
 
     def __init__(
         self, size: int = 17, fov: float = 45.0, *, speed: float = 0.5

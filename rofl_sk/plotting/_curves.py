@@ -82,6 +82,7 @@ def plot_training_curves(
             f"history has no {quantity} to draw: it has {len(history)} epochs and the "
             f"columns {list(history.columns)}."
         )
+    curves = curves.astype(np.float64)
     ax = get_axes(ax)
     if by_group:
         groups = [name.removeprefix("kl_group_") for name in curves.columns]
@@ -132,7 +133,8 @@ def plot_tuning(
     >>> plot_tuning(motion_tuning(PCA(3).fit(X)), latent=0).get_xlabel()
     'direction (deg)'
     """
-    check_number(latent, "latent", 0, tuning.responses.shape[2] - 1, integer=True)
+    last = tuning.responses.shape[2] - 1
+    latent = check_number(latent, "latent", 0, last, integer=True)
     check_option(against, "against", ["direction", "speed"])
     responses = tuning.responses[:, :, latent]
     speeds = [f"{speed:g}" for speed in tuning.speeds]

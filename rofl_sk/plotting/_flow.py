@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
+from rofl_sk._arrays import as_array, in_pixel_order
 from rofl_sk._optional import import_optional
-from rofl_sk._validation import check_number, field_size
+from rofl_sk._validation import check_number, field_size, plain_arguments
 from rofl_sk.plotting._axes import get_axes
 
 if TYPE_CHECKING:
@@ -34,7 +36,9 @@ def _top_speed(fields: np.ndarray) -> float:
 
 
 def _as_floats(flow: ArrayLike) -> np.ndarray:
-    flow = np.asarray(flow, dtype=np.float64)
+    if isinstance(flow, pd.Series):  # one row of a table
+        return _as_floats(flow.to_frame().T)[0]
+    flow = as_array(in_pixel_order(flow), "flow", np.float64, missing=True)
     return np.where(np.isfinite(flow), flow, np.nan)
 
 
@@ -88,6 +92,7 @@ def _add_wheel(ax: "Axes", max_speed: float, unit: str) -> None:
     plot_flow_wheel(max_speed, unit=unit, ax=inset)
 
 
+@plain_arguments
 def plot_flow_wheel(
     max_speed: float = 1.0, *, unit: str = "rad/s", ax: "Axes | None" = None
 ) -> "Axes":
@@ -137,6 +142,7 @@ def plot_flow_wheel(
     return ax
 
 
+@plain_arguments
 def plot_flow(
     flow: ArrayLike,
     *,
@@ -152,7 +158,8 @@ def plot_flow(
     ----------
     flow : array-like
         A field of shape (2 * size * size,) or (2, size, size), or a frame of shape
-        (height, width, 2) with v down, as the file readers give. NaN is drawn white.
+        (height, width, 2) with v down, as the file readers give. What is NaN or
+        masked is drawn white.
     max_speed : float, default=None
         The speed at which colour saturates. By default, the 99th percentile.
     fov : float, default=None
@@ -188,6 +195,7 @@ def plot_flow(
     return ax
 
 
+@plain_arguments
 def plot_flow_arrows(
     flow: ArrayLike,
     *,
@@ -324,6 +332,7 @@ def plot_reconstructions(
     return ax
 
 
+@plain_arguments
 def plot_samples(
     X: ArrayLike, *, n_columns: int = 6, ax: "Axes | None" = None
 ) -> "Axes":
@@ -387,7 +396,7 @@ def plot_traversal(
     >>> plot_traversal(X.reshape(2, 3, -1), [-2, 0, 2]).get_xlabel()
     'value of the latent'
     """
-    traversal, values = np.asarray(traversal), np.ravel(values)
+    traversal, values = _as_floats(traversal), as_array(values, "values").ravel()
     if traversal.ndim < 3 or traversal.shape[1] != len(values):
         raise ValueError(
             f"traversal must have shape (n_scenes, {len(values)}, 2 * size * size) for "
@@ -404,6 +413,7 @@ def plot_traversal(
     return ax
 
 
+@plain_arguments
 def plot_receptive_field(
     receptive_field: ArrayLike, *, fov: float | None = None, ax: "Axes | None" = None
 ) -> "Axes":
@@ -429,7 +439,7 @@ def plot_receptive_field(
     >>> from rofl_sk.plotting import plot_receptive_field
     >>> ax = plot_receptive_field(np.outer(np.hanning(17), np.hanning(17)), fov=45)
     """
-    gains = np.asarray(receptive_field, dtype=np.float64)
+    gains = as_array(receptive_field, "receptive_field", np.float64, missing=True)
     if gains.ndim != 2:
         raise ValueError(
             f"receptive_field must be one map, (size, size); got {gains.shape}."

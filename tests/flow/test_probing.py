@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import FunctionTransformer
 
+from rofl_sk._arrays import pixel_names
 from rofl_sk.flow import (
     MotionTuning,
     ROFLGenerator,
@@ -98,3 +99,23 @@ def test_flow_and_datasets_load_neither_torch_nor_matplotlib():
         "assert not {'torch', 'matplotlib', 'pynwb'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_model_fitted_on_sorted_columns_is_probed_in_its_own_order():
+    X = np.random.default_rng(0).normal(size=(30, 242))
+    table = pd.DataFrame(X, columns=pixel_names(11)).sort_index(axis=1)
+    models = [PCA(2, svd_solver="full").fit(rows) for rows in (X, table)]
+    assert_allclose(*(motion_tuning(model).responses for model in models), atol=1e-5)
+    fields = receptive_fields(models[0], X[:1]), receptive_fields(models[1], table[:1])
+    assert_allclose(*fields, atol=1e-4)
+
+
+def test_a_masked_response_leaves_its_neuron_undefined():
+    responses = np.ma.masked_equal([[[5, 5]], [[1, -999]], [[0, 0]], [[1, 1]]], -999)
+    summary = MotionTuning([0, 90, 180, 270], [4], responses).to_frame()
+    assert summary.isna().sum(axis=1).tolist() == [0, 4]
+
+
+def test_uneven_directions_warn():
+    with pytest.warns(UserWarning, match="not evenly spaced"):
+        MotionTuning(np.linspace(0, 360, 9), [4], np.ones((9, 1, 1))).to_frame()

@@ -104,6 +104,27 @@ def test_columns_are_taken_by_name():
         UniformMotion().fit(pd.DataFrame({"speed": [4], "theta": [90]}))
 
 
+@pytest.mark.filterwarnings("ignore:X has feature names")
+@pytest.mark.parametrize(
+    "names", [["direction", "speed"], ["Direction", "speed (°/s)"]]
+)
+def test_columns_may_come_in_any_order_at_any_time(names):
+    table = pd.DataFrame([[90, 4]], columns=names)
+    expected = UniformMotion().fit_transform([[90, 4]])
+    for seen in table, table.iloc[:, ::-1], table.to_numpy():
+        for given in table, table.iloc[:, ::-1]:
+            assert_array_equal(UniformMotion().fit(seen).transform(given), expected)
+
+
+@pytest.mark.filterwarnings("error")
+def test_radians_warn_and_small_angles_in_degrees_do_not():
+    for degrees in np.arange(0, 360, 22.5), [-90, 0, 90]:
+        with pytest.warns(UserWarning, match="look like radians"):
+            HeadingFlow().fit(np.radians(degrees)[:, None])
+    for degrees in [-6, -3, 0, 3, 6], [-2.56, -1.02, 0.41], np.geomspace(0.1, 6, 9):
+        HeadingFlow().fit(np.c_[degrees])
+
+
 def test_a_search_finds_the_aperture():
     X = np.random.default_rng(0).normal(0, [3, 3, 0, 0, 0, 0, 6, 6], (300, 8))
     y = Hyperflow(size=5, diameter=16).fit_transform(X)[:, 12]
