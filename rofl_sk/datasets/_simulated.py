@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import softmax
 from sklearn.utils import Bunch, check_random_state
 
-from rofl_sk._validation import check_memory, check_number
+from rofl_sk._validation import check_memory, check_number, plain_arguments
 from rofl_sk.flow._fields import check_fields
 from rofl_sk.flow._stimuli import HYPERFLOW_COLUMNS
 
@@ -20,6 +20,7 @@ _SPEED_OFFSET = 0.3  # deg/s; keeps the logarithm finite at rest
 _SEMISATURATION = 0.25
 
 
+@plain_arguments
 def make_hyperflow(
     n_bins: int = 4000,
     *,
@@ -58,7 +59,7 @@ def make_hyperflow(
     check_number(n_bins, "n_bins", 1, integer=True)
     check_number(smoothness, "smoothness", 0.01, 10_000)
     check_number(diameter, "diameter", 0, strict=True)
-    check_memory(300 * int(n_bins), "The stimulus", "Ask for fewer bins.")
+    check_memory(300 * n_bins, "The stimulus", "Ask for fewer bins.")
     margin = int(4 * smoothness) + 1
     noise = check_random_state(random_state).normal(size=(n_bins + 2 * margin, 8))
     drift = gaussian_filter1d(noise, smoothness, axis=0)[margin:-margin]
@@ -70,6 +71,7 @@ def make_hyperflow(
     )
 
 
+@plain_arguments
 def simulate_mt_neurons(
     flow: ArrayLike,
     n_neurons: int = 12,

@@ -1,6 +1,5 @@
 """What the scorers share: input checks, and the protocol of ``scoring=``."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,24 +15,32 @@ from sklearn.base import (
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from rofl_sk._arrays import as_array, check_features, check_numeric, column_labels
+from rofl_sk._arrays import list_names as list_names
+from rofl_sk._reporting import warn
+from rofl_sk._validation import PlainParamsMixin
 
 FLOATS = [np.float64, np.float32]
 
 
+def target_labels(y: Any) -> pd.Index | None:
+    """Return the labels of a table, a named Series or a list of tables; else None."""
+    if isinstance(y, pd.Series) and y.name is not None:
+        return pd.Index([y.name])
+    return column_labels(y[0] if isinstance(y, list | tuple) and y else y)
+
+
 def column_names(table: Any, n_columns: int) -> pd.Index:
     """Return the labels of a table's columns, or their positions if it has none."""
-    if isinstance(table, pd.Series) and table.name is not None:
-        return pd.Index([table.name])
-    return pd.Index(getattr(table, "columns", range(n_columns)))
+    labels = target_labels(table)
+    return pd.RangeIndex(n_columns) if labels is None else labels
 
 
-def list_names(names: Iterable[Any], limit: int = 10) -> str:
-    """Join names for a message, cutting a long list short."""
-    labels = [str(name) for name in names]
-    rest = f" and {len(labels) - limit} more" if len(labels) > limit else ""
-    return ", ".join(labels[:limit]) + rest
+def _are_defaults(labels: pd.Index) -> bool:
+    return isinstance(labels, pd.RangeIndex) and labels.start == 0 and labels.step == 1
 
 
 def check_same_rows(n_latent_rows: int, n_rows: int, name: str) -> None:
@@ -48,7 +55,7 @@ def check_same_rows(n_latent_rows: int, n_rows: int, name: str) -> None:
 def warn_undefined(reasons: Iterable[str]) -> None:
     """Give one warning for all the scores that are undefined, if any are."""
     if message := " ".join(dict.fromkeys(reasons)):
-        warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
+        warn(message, UndefinedMetricWarning)
 
 
 def _unwrap(estimator: Any) -> Any:
@@ -85,30 +92,35 @@ def encode(estimator: Any, X: Any) -> Any:
     return X
 
 
-class BaseScorer(RegressorMixin, TransformerMixin, BaseEstimator):
+class BaseScorer(PlainParamsMixin, RegressorMixin, TransformerMixin, BaseEstimator):
     """A read-out from latents to targets, which also scores the latents."""
 
     target_names_: pd.Index
+    _labelled_targets = False
 
     def _check_latents(self, X: ArrayLike, *, reset: bool = False) -> np.ndarray:
         if not reset:
             check_is_fitted(self, "target_names_")
-        return validate_data(self, X, dtype=FLOATS, reset=reset)
+        return check_features(self, X, dtype=FLOATS, reset=reset)
 
-    def _check_targets(self, y: Any, n_rows: int, **options: Any) -> np.ndarray:
-        """Return `y` as float64 with a last axis of targets."""
+    def _require_targets(self, y: Any) -> None:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is "
                 "None. In a search, pass y to fit, or route `targets` as metadata."
             )
-        Y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y", **options)
+
+    def _check_targets(self, y: Any, n_rows: int, **options: Any) -> np.ndarray:
+        """Return `y` as float64 with a last axis of targets."""
+        self._require_targets(y)
+        Y = check_numeric(y, "y", dtype=np.float64, ensure_2d=False, **options)
         Y = Y[:, None] if Y.ndim == 1 else Y
         check_same_rows(n_rows, Y.shape[-2], "y")
         return Y
 
     def _remember_targets(self, y: Any, n_targets: int) -> None:
-        self._single_target = np.asarray(y).ndim == 1
+        self._single_target = as_array(y, "y", missing=True).ndim == 1
+        self._labelled_targets = target_labels(y) is not None
         self.target_names_ = column_names(y, n_targets)
 
     def _check_same_targets(self, y: Any, n_targets: int) -> None:
@@ -118,11 +130,15 @@ class BaseScorer(RegressorMixin, TransformerMixin, BaseEstimator):
                 f"y has {len(given)} columns, but {type(self).__name__} was fitted "
                 f"with {len(fitted)}."
             )
-        positions = pd.RangeIndex(n_targets)
-        if not any(map(positions.equals, (fitted, given))) and not given.equals(fitted):
+        unlabelled = not self._labelled_targets and _are_defaults(fitted)
+        if unlabelled or target_labels(y) is None or given.equals(fitted):
+            return
+        defaults = _are_defaults(fitted) or _are_defaults(given)
+        if not (defaults and set(fitted).isdisjoint(given)):
             raise ValueError(
                 f"The columns of y ({list_names(given)}) are not those seen in fit "
-                f"({list_names(fitted)}), in the same order."
+                f"({list_names(fitted)}), in the same order. Reorder or rename them, "
+                "or pass an array to match by position."
             )
 
     def _refuse_weights(self, sample_weight: Any) -> None:

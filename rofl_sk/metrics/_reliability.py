@@ -2,10 +2,11 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array
 
-from rofl_sk.metrics._base import list_names, warn_undefined
+from rofl_sk._arrays import list_names
+from rofl_sk.metrics._base import column_names, warn_undefined
 from rofl_sk.metrics._moments import divide, observed_mean, observed_variance
+from rofl_sk.metrics._responses import read_responses
 
 
 def ceiling_and_reasons(
@@ -46,7 +47,7 @@ def noise_ceiling(repeats: ArrayLike) -> np.ndarray:
     Parameters
     ----------
     repeats : array-like of shape (n_repeats, n_bins, n_neurons)
-        Responses to repeats of one stimulus, with NaN where there is none.
+        Responses to repeats of one stimulus, with NaN or a mask where there is none.
 
     Returns
     -------
@@ -63,18 +64,12 @@ def noise_ceiling(repeats: ArrayLike) -> np.ndarray:
     >>> noise_ceiling(repeats).round(1)
     array([0.8])
     """
-    if np.ndim(repeats) != 3:
+    Y = read_responses(repeats, "repeats")
+    if Y.ndim != 3:
         raise ValueError(
-            "repeats must have shape (n_repeats, n_bins, n_neurons); "
-            f"got {np.shape(repeats)}."
+            f"repeats must have shape (n_repeats, n_bins, n_neurons); got {Y.shape}."
         )
-    Y = check_array(
-        repeats,
-        dtype=np.float64,
-        allow_nd=True,
-        ensure_all_finite="allow-nan",
-        input_name="repeats",
-    )
-    ceiling, reasons = ceiling_and_reasons(Y, np.arange(Y.shape[2]))
+    names = column_names(repeats, Y.shape[2]).to_numpy()
+    ceiling, reasons = ceiling_and_reasons(Y, names)
     warn_undefined(reasons)
     return ceiling

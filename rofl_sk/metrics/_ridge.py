@@ -113,6 +113,13 @@ def _eigenbasis(scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values[kept, None], vectors[:, kept]
 
 
+def principal_axes(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the mean, and the variances and axes that are above rounding."""
+    design = Design(Z, [])
+    variances, axes = _eigenbasis(design.gram(np.ones(len(Z), bool))[1:, 1:] / len(Z))
+    return design.mean, variances[:, 0], axes
+
+
 def _fold_gains(
     train: tuple[np.ndarray, np.ndarray],
     validation: tuple[np.ndarray, np.ndarray],
@@ -219,7 +226,7 @@ def validation_gains(
     return np.concatenate(parts, axis=2)[:, :, np.argsort(np.concatenate(sets))]
 
 
-def lagged_ridge(
+def fit_ridge(
     design: Design,
     Y: np.ndarray,
     lags: np.ndarray,

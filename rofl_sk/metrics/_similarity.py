@@ -2,8 +2,8 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array
 
+from rofl_sk._arrays import check_numeric
 from rofl_sk._validation import check_memory
 from rofl_sk.metrics._base import check_same_rows
 from rofl_sk.metrics._moments import center_observed
@@ -12,7 +12,7 @@ from rofl_sk.metrics._ridge import row_space
 
 def _shape(values: ArrayLike, name: str) -> np.ndarray:
     """Centre a representation and scale it to norm 1, in no more columns than rows."""
-    A = check_array(values, dtype=np.float64, ensure_2d=False, input_name=name)
+    A = check_numeric(values, name, dtype=np.float64, ensure_2d=False)
     A, _ = center_observed(A.reshape(len(A), -1))
     if not A.any():
         raise ValueError(f"{name} is the same in every row, so it has no shape.")

@@ -22,9 +22,20 @@ def check_groups(groups: ArrayLike | None, n_bins: int) -> np.ndarray | None:
         raise ValueError(f"groups must be one label a bin; got shape {labels.shape}.")
     check_same_rows(n_bins, len(labels), "groups")
     codes = pd.factorize(labels)[0]
-    if (codes < 0).any():
+    if (codes < 0).any() or np.ma.is_masked(groups):
         raise ValueError("groups has missing labels. Give every bin its trial.")
     return codes
+
+
+def check_lags(lags: Any) -> np.ndarray:
+    """Return the distinct lags in rising order, at full width."""
+    values = np.ma.atleast_1d(lags)
+    whole = values.dtype.kind in "iu" and not np.ma.is_masked(values)
+    if values.ndim != 1 or not values.size or not whole:
+        raise ValueError(
+            f"lags must be one or more whole numbers of bins; got {lags!r}."
+        )
+    return np.unique(values.data).astype(np.intp)
 
 
 def shift(
@@ -53,6 +64,15 @@ def shift_columns(
     for lag in np.unique(lags):
         shifted[:, lags == lag] = shift(Y[:, lags == lag], lag, groups, np.nan)
     return shifted
+
+
+def pair_with_latents(
+    Y: np.ndarray, delays: np.ndarray, reach: int, groups: np.ndarray | None
+) -> np.ndarray:
+    """Move each column up by its delay, and blank a trial's first `reach` rows."""
+    paired = shift_columns(Y, delays, groups)
+    paired[~shift(np.ones(len(Y), dtype=bool), -reach, groups, False)] = np.nan
+    return paired
 
 
 def contiguous_folds(

@@ -69,3 +69,12 @@ def test_impossible_sizes_are_refused():
         make_hyperflow(10**12)
     with pytest.raises(ValueError, match="GiB"):
         simulate_mt_neurons(np.ones((3, 18)), n_repeats=10**12)
+
+
+def test_narrow_integers_count_as_python_ones():
+    assert_frame_equal(
+        make_hyperflow(np.uint8(250), smoothness=np.uint8(70), random_state=0),
+        make_hyperflow(250, smoothness=70, random_state=0),
+    )
+    cells = simulate_mt_neurons(np.ones((3, 18)), np.int8(2), n_repeats=np.uint8(255))
+    assert cells.repeats.shape == (255, 3, 2)

@@ -15,9 +15,11 @@ from sklearn.model_selection import (
     ShuffleSplit,
     TimeSeriesSplit,
 )
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from rofl_sk import BrainAlignmentScorer
+from rofl_sk.metrics import lagged_ridge, linear_cka, noise_ceiling
 
 ALPHAS = np.logspace(-1, 4, 6)
 LAGS = [0, 2, 4, 1, 3]
@@ -45,7 +47,9 @@ def pairs(y, lag, groups):
     )
 
 
-@parametrize_with_checks([BrainAlignmentScorer()])
+@parametrize_with_checks(
+    [BrainAlignmentScorer(), BrainAlignmentScorer(temporal="kernel")]
+)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -241,6 +245,80 @@ def test_one_latent_in_large_units_does_not_hide_the_others():
     y = Z[:, 0] - Z[:, 1] + Z[:, 2]
     Z[:, 0] *= 1e5
     assert BrainAlignmentScorer().fit(Z[:300], y[:300]).score(Z[300:], y[300:]) > 0.999
+
+
+def test_masked_means_missing():
+    Z, Y = recording()
+    Y[np.random.default_rng(1).random(Y.shape) < 0.1] = np.nan
+    masked = np.ma.masked_equal(np.nan_to_num(Y, nan=-999), -999)
+    scorer = BrainAlignmentScorer(lags=range(5))
+    expected = scorer.fit(Z, Y).score(Z, Y)
+    for variant in masked, [masked, masked], pd.DataFrame(Y).convert_dtypes():
+        assert scorer.fit(Z, variant).score(Z, variant) == pytest.approx(expected)
+    assert_allclose(
+        noise_ceiling([masked, masked + Z[:, :5]]), noise_ceiling([Y, Y + Z[:, :5]])
+    )
+    with pytest.raises(ValueError, match="X has masked"):
+        scorer.fit(masked, Y)
+    with pytest.raises(ValueError, match="Y has masked"):
+        linear_cka(Z, masked)
+    with pytest.raises(ValueError, match="groups has missing labels"):
+        scorer.fit(Z, Y, np.ma.masked_equal(np.arange(600) // 50, 3))
+
+
+def test_tables_of_repeats_are_matched_by_label():
+    Z, Y = recording()
+    first = pd.DataFrame(Y, columns=[5, 3, 9, 1, 2])
+    second = first + np.random.default_rng(1).normal(size=Y.shape)
+    scorer = BrainAlignmentScorer(lags=range(5)).fit(Z, [first, second])
+    table = scorer.evaluate(Z, [first, second.sort_index(axis=1)]).to_frame()
+    assert table.index.tolist() == [5, 3, 9, 1, 2]
+    assert_allclose(table, scorer.evaluate(Z, np.array([first, second])).to_frame())
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.uint64])
+def test_narrow_integers_count_as_python_ones(dtype):
+    Z, _ = recording(2000)
+    y = np.roll(Z[:, 0], 127)
+    for lags in dtype(127), np.array([0, 127], dtype):
+        scorer = BrainAlignmentScorer(lags=lags, cv=dtype(3)).fit(Z, y)
+        assert scorer.lag_.tolist() == [127]
+        assert scorer(FunctionTransformer(), Z, y) == pytest.approx(1)
+
+
+def test_the_solver_needs_no_estimator():
+    Z, Y = recording()
+    fitted = lagged_ridge(Z.tolist(), Y, range(5), 10)
+    ridge = Ridge(10).fit(Z[:-2], Y[2:, 1])
+    assert fitted.lag.tolist() == fitted.kernel.argmax(axis=1).tolist() == LAGS
+    assert_allclose(fitted.intercept[1], ridge.intercept_)
+    assert_allclose(fitted.predict(Z)[2:, 1], ridge.predict(Z[:-2]))
+    with pytest.raises(ValueError, match="Z has 3 latents"):
+        fitted.predict(Z[:, :3])
+
+
+def test_a_pickle_from_the_first_release_predicts_as_it_did():
+    parameters = {
+        "metric": "r",
+        "lags": [0, 1],
+        "alphas": None,
+        "cv": 5,
+        "n_jobs": None,
+    }
+    weights = {"coef_": [[2.0, 0]], "intercept_": [1.0], "lag_": [1], "alpha_": [0.1]}
+    weights |= {"_mean": [1.0, 1.0], "_offset": [3.0]}
+    scorer = object.__new__(BrainAlignmentScorer)
+    scorer.__setstate__(
+        parameters
+        | {name: np.array(values) for name, values in weights.items()}
+        | {
+            "n_features_in_": 2,
+            "_single_target": True,
+            "target_names_": pd.RangeIndex(1),
+        }
+    )
+    assert scorer.predict([[5, 0], [0, 0], [1, 0]]).tolist() == [3, 11, 1]
+    assert scorer.get_params() == BrainAlignmentScorer(lags=[0, 1]).get_params()
 
 
 def test_threads_refitting_and_pickling_change_nothing():

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from rofl_sk import BrainAlignmentScorer, DCIScorer
+from rofl_sk.metrics._base import BaseScorer
 
 
 @pytest.fixture(params=[DCIScorer(), BrainAlignmentScorer(lags=range(3))], ids=repr)
@@ -123,6 +125,36 @@ def test_other_targets_than_those_fitted_are_refused(scorer, data):
         scorer.evaluate(X, y["a"])
     with pytest.raises(ValueError, match="sample weights"):
         scorer.score(X, y, np.ones(600))
+
+
+@pytest.mark.parametrize("labels", [range(2), [0, 1], [7, 3], [(1, "a"), (1, "b")]])
+def test_reordered_targets_are_refused_whatever_their_labels(scorer, data, labels):
+    X, y = data[0], data[1].set_axis(labels, axis=1)
+    expected = scorer.fit(X, y).score(X, y)
+    with pytest.raises(ValueError, match="not those seen in fit"):
+        scorer.score(X, y.iloc[:, ::-1])
+    assert scorer.score(X, y.to_numpy()) == expected
+    assert scorer.fit(X, y.to_numpy()).score(X, y) == expected
+    with pytest.raises(ValueError, match="not those seen in fit"):
+        scorer.fit(X, y.iloc[:, 0]).score(X, y.iloc[:, 1])
+
+
+def test_latents_with_integer_labels_are_matched_by_label(scorer, data):
+    X, y = pd.DataFrame(data[0]), data[1]
+    assert scorer.fit(X, y).score(X.iloc[:, ::-1], y) == scorer.score(X, y)
+
+
+def test_a_failed_fit_leaves_the_old_model(scorer, data, monkeypatch):
+    X, y = data
+    expected = scorer.fit(X, y).predict(X)
+    with pytest.raises(ValueError, match="inconsistent"):
+        scorer.fit(X[:, :3], y[1:])
+    monkeypatch.setattr(
+        BaseScorer, "_remember_targets", Mock(side_effect=KeyboardInterrupt)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        scorer.fit(X + 5, -y)
+    assert_allclose(scorer.predict(X), expected)
 
 
 def test_any_kind_of_array_gives_the_same_score(scorer, data, tmp_path):

@@ -1,0 +1,84 @@
+"""Preconditioned L-BFGS on many independent problems at once.
+
+SciPy's takes one problem at a time. Stepping them together turns their passes over a
+shared design into one matrix product, and each stops as soon as it has converged.
+"""
+
+from typing import Protocol, Self
+
+import numpy as np
+
+_MEMORY = 8
+_SUFFICIENT_FALL = 1e-4
+
+_History = list[tuple[np.ndarray, np.ndarray, np.ndarray]]
+"""For each recent step: the move, the gradient's change, and 1 / their product."""
+
+
+class Problems(Protocol):
+    """Losses to minimise. Every array has a row for each problem."""
+
+    def take(self, which: np.ndarray) -> Self:
+        """Return some of the problems."""
+
+    def loss_and_gradient(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Evaluate the losses."""
+
+    def precondition(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Multiply by an approximation to the inverse Hessian at `x`."""
+
+    def negligible(self, loss: np.ndarray, first_fall: np.ndarray) -> np.ndarray:
+        """Return the fall in the loss that is not worth another step."""
+
+
+def _direction(
+    problems: Problems, x: np.ndarray, gradient: np.ndarray, history: _History
+) -> np.ndarray:
+    """Run the two-loop recursion."""
+    q, weights = -gradient, []
+    for move, change, rho in reversed(history):
+        weights.append(rho * np.vecdot(move, q))
+        q -= weights[-1][:, None] * change
+    q = problems.precondition(x, q)
+    for move, change, rho in history:
+        q += (weights.pop() - rho * np.vecdot(change, q))[:, None] * move
+    return q
+
+
+def minimize(
+    problems: Problems, start: np.ndarray, max_iter: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the solutions, and the indices of problems that did not converge."""
+    solutions, active = start.copy(), np.arange(len(start))
+    loss, gradient = problems.loss_and_gradient(start)
+    step, first_fall = np.ones((2, len(start)))
+    history: _History = []
+    for iteration in range(max_iter):
+        x = solutions[active]
+        move = step[:, None] * _direction(problems, x, gradient, history)
+        fall = -np.vecdot(gradient, move)
+        first_fall = first_fall if iteration else fall
+        going = fall > problems.negligible(loss, first_fall)
+        if not going.all():
+            state = active, x, move, fall, first_fall, loss, gradient, step
+            active, x, move, fall, first_fall, loss, gradient, step = (
+                values[going] for values in state
+            )
+            if not len(active):
+                break
+            history = [(s[going], y[going], rho[going]) for s, y, rho in history]
+            problems = problems.take(going)
+
+        new_loss, new_gradient = problems.loss_and_gradient(x + move)
+        accepted = new_loss <= loss - _SUFFICIENT_FALL * fall
+        change = np.where(accepted[:, None], new_gradient - gradient, 0)
+        curvature = np.vecdot(move, change)
+        rho = 1 / np.where(curvature > 1e-8 * fall, curvature, np.inf)
+        history = [*history[1 - _MEMORY :], (move, change, rho)]
+        # A refused step shrinks to the lowest point of a parabola, within bounds.
+        excess = np.fmax(new_loss - loss, 0) + fall
+        step = np.where(accepted, 1, step * np.maximum(fall / excess / 2, 0.1))
+        solutions[active[accepted]] += move[accepted]
+        loss = np.where(accepted, new_loss, loss)
+        gradient = gradient + change
+    return solutions, active

@@ -1,0 +1,47 @@
+"""Checks of recorded responses, which may have repeats and missing bins."""
+
+from typing import Any
+
+import numpy as np
+
+from rofl_sk._arrays import check_numeric, match_columns
+from rofl_sk.metrics._base import check_same_rows, target_labels
+from rofl_sk.metrics._moments import observed_mean
+
+
+def read_responses(values: Any, name: str) -> np.ndarray:
+    """Return float64 with NaN where missing. Tables of repeats are matched by label."""
+    if isinstance(values, list | tuple):
+        labels = target_labels(values)
+        values = [match_columns(repeat, labels, name) for repeat in values]
+    return check_numeric(
+        values, name, missing=True, dtype=np.float64, ensure_2d=False, allow_nd=True
+    )
+
+
+def check_responses(values: Any, n_bins: int, name: str) -> np.ndarray:
+    """Return responses of shape (n_bins, n_neurons), or repeats of that shape."""
+    Y = read_responses(values, name)
+    Y = Y[:, None] if Y.ndim == 1 else Y
+    if Y.ndim > 3 or not Y.size:
+        raise ValueError(
+            f"{name} must have shape (n_bins, n_neurons) or (n_repeats, n_bins, "
+            f"n_neurons); got {Y.shape}."
+        )
+    check_same_rows(n_bins, Y.shape[-2], name)
+    return Y
+
+
+def check_counts(Y: np.ndarray) -> None:
+    """Refuse responses that a Poisson likelihood cannot have given."""
+    if (Y < 0).any():
+        raise ValueError(
+            f'likelihood="poisson" needs spike counts, but the responses go down to '
+            f"{np.nanmin(Y):g}. Pass counts with no baseline subtracted and NaN for "
+            'missing bins, or use likelihood="gaussian".'
+        )
+
+
+def mean_response(Y: np.ndarray) -> np.ndarray:
+    """Average over repeats, if there are any."""
+    return observed_mean(Y, axis=0) if Y.ndim == 3 else Y
