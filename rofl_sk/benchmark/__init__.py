@@ -1,6 +1,14 @@
 """Score any set of models in one call, beside plain controls."""
 
 from rofl_sk.benchmark._causes import score_on_causes
+from rofl_sk.benchmark._electrode import Physiology, record_physiology
+from rofl_sk.benchmark._physiology import score_on_physiology
 from rofl_sk.benchmark._tasks import load_task
 
-__all__ = ["load_task", "score_on_causes"]
+__all__ = [
+    "Physiology",
+    "load_task",
+    "record_physiology",
+    "score_on_causes",
+    "score_on_physiology",
+]

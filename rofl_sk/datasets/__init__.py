@@ -2,6 +2,7 @@
 
 from rofl_sk.datasets._flow_files import read_flo, read_kitti_flow
 from rofl_sk.datasets._images import read_image, sample_patches
+from rofl_sk.datasets._mt_speed import load_deangelis_mt
 from rofl_sk.datasets._nwb import read_nwb_units
 from rofl_sk.datasets._recordings import (
     load_crcns_mt1,
@@ -15,6 +16,7 @@ __all__ = [
     "bin_spikes",
     "load_crcns_mt1",
     "load_crcns_stc1",
+    "load_deangelis_mt",
     "load_osborne_mt",
     "make_hyperflow",
     "read_flo",

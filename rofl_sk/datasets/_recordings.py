@@ -201,16 +201,7 @@ def load_osborne_mt(path: PathLike) -> Bunch:
     >>> cells.stimulus.shape, cells.responses.shape, cells.repeats.shape
     ((6, 2), (6, 8), (5, 6, 8))
     """
-    with open(as_path(path), "rb") as file:
-        try:
-            archive = np.lib.npyio.NpzFile(file)
-            if name := archive.zip.testzip():  # before NumPy believes a header
-                raise ValueError(f"{name} does not match its checksum")
-            found = dict(archive)
-        except Exception as error:  # damaged bytes can end in any of them
-            raise ValueError(
-                f"{path} is cut off, damaged, or is not an .npz file ({error})."
-            ) from error
+    found = _read_npz(path)
     arrays = _require(found, ["spikes", "valid", "directions", "speeds"], path)
     spikes, valid = arrays["spikes"], arrays["valid"].astype(bool)
     grid = (*arrays["directions"].shape, *arrays["speeds"].shape)
@@ -236,6 +227,19 @@ def load_osborne_mt(path: PathLike) -> Bunch:
         repeats=np.where(valid, spikes.sum(axis=2), np.nan).swapaxes(0, 1),
         psth=1000 * psth,
     )
+
+
+def _read_npz(path: PathLike) -> dict[str, Any]:
+    with open(as_path(path), "rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file)
+            if name := archive.zip.testzip():  # before NumPy believes a header
+                raise ValueError(f"{name} does not match its checksum")
+            return dict(archive)
+        except Exception as error:  # damaged bytes can end in any of them
+            raise ValueError(
+                f"{path} is cut off, damaged, or is not an .npz file ({error})."
+            ) from error
 
 
 def _read_mat(path: PathLike) -> dict[str, Any]:

@@ -1,0 +1,98 @@
+"""Table the shipped models and the baselines beside the monkey's MSTd and MT.
+
+Usage: python benchmarks/physiology.py DATA_FOLDER [--shipped NAME ...]
+
+The method is in docs/guide/physiology.rst.
+"""
+
+import argparse
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+from _table import print_table
+
+from rofl_sk import CNVAETransformer
+from rofl_sk.baselines import MotionEnergy
+from rofl_sk.benchmark import score_on_physiology
+from rofl_sk.datasets import load_deangelis_mt
+
+SIZE, FOV = 17, 45
+SIDE, FRAME_RATE, N_FRAMES = 3 * SIZE, 15, 11  # of the clips for motion energy
+N_DOTS, N_PATTERNS, N_CLIPS_AT_ONCE = 300, 4, 250
+ROWS = {  # the label and the format of each statistic
+    "translation_lateral": ("translation: lateral", ".0%"),
+    "translation_fore_aft": ("translation: fore-aft", ".0%"),
+    "translation_vertical": ("translation: vertical", ".0%"),
+    "rotation_yaw": ("rotation: yaw", ".0%"),
+    "rotation_pitch": ("rotation: pitch", ".0%"),
+    "rotation_roll": ("rotation: roll", ".0%"),
+    "hti": ("HTI, mean", ".2f"),
+    "hti_sd": ("HTI, SD", ".2f"),
+    "hti_raw": ("HTI, raw", ".2f"),
+    "focus_error_x": ("focus error, x (°)", ".1f"),
+    "focus_error_y": ("focus error, y (°)", ".1f"),
+    "spiral_gaussian": ("spiral: Gaussian", ".0%"),
+    "spiral_width": ("spiral: σ (°)", ".0f"),
+    "speed_log_gaussian": ("speed: log-Gaussian", ".0%"),
+    "speed_preferred": ("speed: preferred (°/s)", ".1f"),
+    "speed_width": ("speed: σ", ".2f"),
+    "speed_slow": ("speed: below 1°/s", ".0%"),
+    "speed_fast": ("speed: above 24°/s", ".0%"),
+}
+
+
+def dot_clips(X, dots):
+    """Return clips (n, frames, side, side) of dots that follow their cells' flow."""
+    pixels_per_radian = np.degrees(3 * (SIZE - 1) / (2 * FOV))
+    column, row = (dots // 3).astype(int)
+    velocities = X.reshape(-1, 1, 2, SIZE, SIZE)[..., row, column] * pixels_per_radian
+    times = (np.arange(N_FRAMES) - N_FRAMES // 2) / FRAME_RATE
+    places = (dots + velocities * times[:, None, None]) % SIDE
+    # A dot spreads linearly over two pixels on each axis, so that it moves smoothly.
+    offsets = np.float32(places[..., None]) - np.arange(0.5, SIDE, dtype=np.float32)
+    x, y = np.moveaxis(np.maximum(1 - np.abs(offsets), 0), 2, 0)
+    return np.minimum(y.mT @ x, 1)[:, :, ::-1]
+
+
+def motion_energy(X):
+    """Show each field as clips of dots, and average the energy at their middles."""
+    patterns = np.random.default_rng(0).uniform(0, SIDE, (N_PATTERNS, 2, N_DOTS))
+    model = MotionEnergy(
+        frame_rate=FRAME_RATE, resolution=SIDE, spatial_frequencies=(2, 4, 8), verbose=0
+    ).fit(np.zeros((1, SIDE, SIDE)))
+
+    def energy(rows, dots):
+        frames = dot_clips(rows, dots).reshape(-1, SIDE, SIDE)
+        return np.exp(model.transform(frames)[N_FRAMES // 2 :: N_FRAMES])
+
+    parts = np.array_split(X, len(X) // N_CLIPS_AT_ONCE + 1)
+    return np.vstack([np.mean([energy(p, d) for d in patterns], axis=0) for p in parts])
+
+
+def main():
+    shipped = sorted(p.stem for p in Path(files("rofl_sk.vae")).glob("*.safetensors"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds mt_speed/mt_speed.npz")
+    parser.add_argument("--shipped", nargs="+", default=shipped, metavar="NAME")
+    args = parser.parse_args()
+
+    cells = load_deangelis_mt(args.data / "mt_speed" / "mt_speed.npz")
+    models = {name: CNVAETransformer.from_pretrained(name) for name in args.shipped}
+    models["motion energy"] = motion_energy
+    table = score_on_physiology(models, speed_tuning=cells.tuning, size=SIZE, fov=FOV)
+
+    rows = [
+        ["units", "", *map(str, table.groupby("model", sort=False)["n_units"].max())]
+    ]
+    for statistic, found in table.groupby("statistic", sort=False):
+        (label, style), monkey = ROWS[statistic], found["monkey"].iloc[0]
+        texts = [format(value, style) for value in found["value"]]
+        nearest = texts[np.nanargmin(np.abs(found["value"] - monkey))]
+        texts = [f"**{text}**" if text == nearest else text for text in texts]
+        rows.append([label, format(monkey, style), *texts])
+    print_table(["statistic", "monkey", *table["model"].unique()], rows)
+
+
+if __name__ == "__main__":
+    main()

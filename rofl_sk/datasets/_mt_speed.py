@@ -1,0 +1,70 @@
+"""A loader for the speed tuning of MT neurons, given the user's own copy."""
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import Bunch
+
+from rofl_sk._paths import PathLike
+from rofl_sk.datasets._recordings import _describe, _read_npz, _require
+
+
+def load_deangelis_mt(path: PathLike) -> Bunch:
+    """Load the speed tuning of 470 macaque MT neurons.
+
+    The data are by DeAngelis and Uka (2003), as shared in the repository
+    ``lingqiz/Speed_Prior_2021``. Cite them if you use it.
+
+    Parameters
+    ----------
+    path : str or path-like
+        An ``.npz`` file with ``cell`` (an index), ``speed`` and ``rate`` for each
+        trial, and ``name`` and ``rf_xy`` for each cell.
+
+    Returns
+    -------
+    Bunch
+        With these fields:
+
+        tuning : DataFrame of shape (n_speeds, n_neurons)
+            The mean rate in spikes per second. The index is the speed in degrees per
+            second, and the columns are the neurons' names. It is NaN for a speed that
+            a neuron was not shown.
+        trials : DataFrame of shape (n_trials, 3)
+            Each trial's ``cell`` (a position among those), ``speed`` and ``rate``.
+        rf_centers : ndarray of shape (n_neurons, 2)
+            The receptive fields' (x, y), in degrees.
+
+    Examples
+    --------
+    >>> import tempfile, numpy as np
+    >>> from rofl_sk.datasets import load_deangelis_mt
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.savez(
+    ...         f"{folder}/mt.npz", cell=[0, 0, 0], speed=[2, 8, 8], rate=[5, 20, 30],
+    ...         name=["a"], rf_xy=[[-7, 3]])
+    ...     load_deangelis_mt(f"{folder}/mt.npz").tuning["a"].to_dict()
+    {2.0: 5.0, 8.0: 25.0}
+    """
+    found = _read_npz(path)
+    fields = _require(found, ["cell", "speed", "rate", "name", "rf_xy"], path)
+    cell, speed, rate, names, centers = map(np.asarray, fields.values())
+    if not (
+        cell.ndim == names.ndim == 1
+        and cell.shape == speed.shape == rate.shape
+        and centers.shape == (len(names), 2)
+        and all(a.dtype.kind in "iuf" for a in (cell, speed, rate, centers))
+        and np.isin(cell, np.arange(len(names))).all()
+        and (np.isfinite(speed) & (speed >= 0) & ~np.isinf(rate)).all()
+    ):
+        raise ValueError(
+            f"In {path}, each trial should have a cell (an index into name, from 0), a "
+            "speed of at least 0 and a rate, and each name a row (x, y) of rf_xy. "
+            f"Found: {_describe(found)}."
+        )
+    trials = pd.DataFrame({"cell": cell, "speed": speed, "rate": rate})
+    trials = trials.astype({"cell": int, "speed": float, "rate": float})
+    tuning = trials.groupby(["speed", "cell"])["rate"].mean().unstack()
+    tuning = tuning.reindex(columns=range(len(names))).set_axis(
+        list(map(str, names)), axis=1
+    )
+    return Bunch(tuning=tuning, trials=trials, rf_centers=centers.astype(np.float64))
