@@ -2,6 +2,7 @@
 
 from rofl_sk.benchmark._causes import score_on_causes
 from rofl_sk.benchmark._electrode import Physiology, record_physiology
+from rofl_sk.benchmark._neurons import score_on_neurons
 from rofl_sk.benchmark._physiology import score_on_physiology
 from rofl_sk.benchmark._tasks import load_task
 
@@ -10,5 +11,6 @@ __all__ = [
     "load_task",
     "record_physiology",
     "score_on_causes",
+    "score_on_neurons",
     "score_on_physiology",
 ]

@@ -6,36 +6,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.decomposition import PCA
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.parallel import Parallel, delayed
 
 from rofl_sk._reporting import progress
 from rofl_sk._validation import check_option
-from rofl_sk.baselines import RandomFeatures
+from rofl_sk.benchmark._controls import CONTROLS
 from rofl_sk.benchmark._models import Encoder, as_encoder, check_models, latents_of
 from rofl_sk.benchmark._tasks import N_SAMPLES, TASKS, check_task, load_task
 from rofl_sk.metrics import DCIResult, DCIScorer
 from rofl_sk.metrics._base import warn_undefined
 
-_CONTROL_WIDTH = 420  # the published cNVAE's
 _N_RESAMPLES = 200
-
-
-def _principal_components(X: np.ndarray) -> Encoder:
-    """Fit PCA, leaving out the components that hold nothing but rounding."""
-    pca = PCA(min(_CONTROL_WIDTH, len(X)), svd_solver="covariance_eigh")
-    variances = pca.fit(X.astype(np.float64)).explained_variance_
-    return lambda X: pca.transform(X)[:, variances > 1e-10 * variances[0]]
-
-
-_CONTROLS = {
-    "raw pixels": lambda X: np.asarray,
-    "PCA": _principal_components,
-    "random features": lambda X: (
-        RandomFeatures(_CONTROL_WIDTH, random_state=0).fit(X).transform
-    ),
-}
 
 
 def _summary(result: DCIResult) -> dict[str, Any]:
@@ -59,7 +41,7 @@ def _score_task(
     """Return a task's rows of the table, and why any score in them is undefined."""
     scenes = load_task(task, n_samples=n_samples)
     X = np.vstack([scenes.probe[0], scenes.test[0]])
-    fitted = {name: _CONTROLS[name](X[:n_samples]) for name in controls}
+    fitted = {name: CONTROLS[name](X[:n_samples]) for name in controls}
     rows, reasons = [], []
     for name, encoder in (encoders | fitted).items():
         Z_probe, Z_test = np.split(latents_of(name, encoder, X), 2)
@@ -142,7 +124,7 @@ def score_on_causes(
     """
     check_option(controls, "controls", (False, True))
     check_option(by_factor, "by_factor", (False, True))
-    added = list(_CONTROLS) if controls else []
+    added = list(CONTROLS) if controls else []
     encoders = {n: as_encoder(n, m) for n, m in check_models(models, added).items()}
     if isinstance(tasks, str):
         tasks = [tasks]

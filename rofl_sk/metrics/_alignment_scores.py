@@ -26,7 +26,7 @@ from rofl_sk.metrics._read_out import (
 from rofl_sk.metrics._reliability import ceiling_and_reasons
 from rofl_sk.metrics._responses import check_counts, mean_response
 
-_MIN_TEST_BINS = 3  # any two points give r = ±1
+MIN_TEST_BINS = 3  # any two points give r = ±1
 _CACHED_VALUES = 2**15
 
 
@@ -101,7 +101,7 @@ def evaluate_read_out(
         check_counts(responses)
     Y = paired_responses(fitted, mean_response(responses), trials)
     n_bins = np.count_nonzero(~np.isnan(Y), axis=0)
-    Y[:, (n_bins < _MIN_TEST_BINS) | np.isnan(fitted.alpha)] = np.nan
+    Y[:, (n_bins < MIN_TEST_BINS) | np.isnan(fitted.alpha)] = np.nan
 
     filters, lags, _ = as_filters(fitted)
     drive = filter_latents(Z, fitted.mean, filters, lags, None)

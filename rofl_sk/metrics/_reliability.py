@@ -9,6 +9,11 @@ from rofl_sk.metrics._moments import divide, observed_mean, observed_variance
 from rofl_sk.metrics._responses import read_responses
 
 
+def noise_in_mean(noise: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return what is left of the noise's variance in means of `counts` repeats."""
+    return noise * observed_mean(divide(np.ones(1), counts), axis=0)
+
+
 def ceiling_and_reasons(
     repeats: np.ndarray, names: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
@@ -19,8 +24,7 @@ def ceiling_and_reasons(
     residuals -= observed_mean(residuals, axis=1)[:, None]
     n_free = np.maximum(counts - 1, 0).sum(axis=0)
     noise = divide(np.nansum(residuals**2, axis=(0, 1)), n_free)
-    noise_in_mean = noise * observed_mean(divide(np.ones(1), counts), axis=0)
-    share = 1 - divide(noise_in_mean, observed_variance(mean))
+    share = 1 - divide(noise_in_mean(noise, counts), observed_variance(mean))
     causes = {
         "with fewer than two repeats": n_free == 0,
         "whose reliability is not positive": (n_free > 0) & ~(share > 0),

@@ -16,6 +16,7 @@ from rofl_sk.plotting._gsm import (
     plot_saliency,
     plot_surround_tuning,
 )
+from rofl_sk.plotting._ranking import plot_ranking
 from rofl_sk.plotting._scores import (
     plot_importances,
     plot_mutual_information,
@@ -35,6 +36,7 @@ __all__ = [
     "plot_mutual_information",
     "plot_predicted_responses",
     "plot_r2",
+    "plot_ranking",
     "plot_receptive_field",
     "plot_reconstructions",
     "plot_saliency",

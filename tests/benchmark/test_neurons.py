@@ -1,0 +1,187 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+from scipy import stats
+from sklearn.decomposition import PCA
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.linear_model import Ridge
+
+from rofl_sk import BrainAlignmentScorer
+from rofl_sk.benchmark import score_on_neurons
+from rofl_sk.metrics import noise_ceiling
+
+MODELS = {"sign": np.sign, "true": np.tanh, "blind": np.square}
+FIXED = BrainAlignmentScorer(lags=2, alphas=1, cv=2)
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def recording(n_bins=600, n_repeats=1, noise=1.0):
+    """Six neurons that follow tanh(X) two bins later, at unit variance."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_bins, 4))
+    drive = stats.zscore(np.roll(np.tanh(X), 2, axis=0) @ rng.normal(size=(4, 6)))
+    return X, np.squeeze(drive + noise * rng.normal(size=(n_repeats, n_bins, 6)))
+
+
+def score(models, *arguments, **options):
+    options = {"controls": False, "verbose": 0, "scorer": FIXED} | options
+    return score_on_neurons(models, *arguments, **options)
+
+
+def test_the_true_model_ranks_first_and_reaches_the_ceiling():
+    X, Y = recording(n_repeats=4)
+    table = score_on_neurons(MODELS, X, Y, verbose=0).set_index("model")
+    assert table.index[[0, -1]].tolist() == ["true", "blind"]
+    assert {*table.index[table["control"]]} == {"raw pixels", "PCA", "random features"}
+    assert table["normalized_r"].is_monotonic_decreasing
+    assert_allclose(table.loc[["true", "blind"], "normalized_r"], [1, 0], atol=0.04)
+    assert table.loc["true", "r"] == pytest.approx(0.8**0.5, abs=0.01)
+    assert (table["baseline"] == "true").all()
+    assert table.loc["blind", "p_adjusted"] < 1e-4
+
+
+@pytest.mark.parametrize("trial_length", [None, 20, 200])
+def test_scores_match_ridge_on_the_same_folds(trial_length):
+    X, Y = recording()
+    Y[100:130, 0] = np.nan
+    t = np.arange(600)
+    trial = t // (trial_length or 600)
+    fold = trial % 5 if trial_length == 20 else t // 120
+    expected = []
+    for i in range(5):
+        test = fold == i
+        train = ~test if trial_length == 20 else abs(t[:, None] - t[test]).min(1) > 2
+        usable = (t >= 2) & (trial == np.roll(trial, 2)) & ~np.isnan(Y[:, 0])
+        train, test = (t[usable & rows & np.roll(rows, 2)] for rows in (train, test))
+        ridge = Ridge(1).fit(X[train - 2], Y[train, 0])
+        expected.append(stats.pearsonr(ridge.predict(X[test - 2]), Y[test, 0])[0])
+    table = score({"raw": X}, X, Y, trial if trial_length else None, by_neuron=True)
+    assert table["r"][0] == pytest.approx(np.mean(expected))
+    assert "normalized_r" not in table
+
+
+def test_intervals_and_tests_match_scipy():
+    X, Y = recording()
+    r = score(MODELS, X, Y, by_neuron=True).pivot(index="neuron", columns="model")["r"]
+    table = score(MODELS, X, Y, baseline="sign").set_index("model")
+    interval = stats.ttest_1samp(r["true"], 0).confidence_interval()
+    assert_allclose(table.loc["true", ["r_low", "r_high"]].astype(float), interval)
+    pairs = [("true", "sign"), ("blind", "sign"), ("true", "blind")]
+    p = stats.false_discovery_control(
+        [stats.ttest_rel(r[a], r[b])[1] for a, b in pairs]
+    )
+    others = table.loc[["true", "blind"]]
+    assert_allclose(others["p_adjusted"], p[:2])
+    assert_allclose(others["difference"], others["r"] - table.loc["sign", "r"])
+    assert np.isnan(table.loc["sign", "p_adjusted"])
+
+
+def test_identical_trials_are_repeats():
+    X, Y = recording(1000, n_repeats=3)
+    Y[1, 50:90, 2] = np.nan
+    stacked = score(MODELS, X, Y, by_neuron=True)
+    in_turn = np.tile(X, (3, 1)), np.vstack(Y), np.repeat(list("abc"), 1000)
+    assert_frame_equal(score(MODELS, *in_turn, by_neuron=True), stacked)
+    assert_allclose(stacked["noise_ceiling"][:6], noise_ceiling(Y), atol=0.005)
+
+
+def test_a_model_cannot_score_by_memorising_a_repeated_stimulus():
+    X, Y = recording(100, n_repeats=10)
+    codes = np.random.default_rng(1).normal(size=(6, 100, 100))
+    lookups = dict(enumerate(np.tile(codes, (10, 1))))
+    shown = np.tile(X, (10, 1)), np.vstack(Y)
+    assert score({0: lookups[0]}, *shown)["r"][0] > 0.5  # the trap, without trials
+    assert abs(score(lookups, *shown, np.arange(1000) // 100)["r"].mean()) < 0.1
+
+
+def test_the_ceiling_follows_uneven_repeats():
+    X, Y = recording(2000, n_repeats=12)
+    rows = np.r_[:2000, np.tile(np.arange(400), 11)]
+    responses = np.vstack([Y[0], *Y[1:, :400]])
+    table = score({"true": np.tanh}, X[rows], responses, np.arange(6400) // 400)
+    assert table["normalized_r"][0] == pytest.approx(1, abs=0.02)
+
+
+def test_conditions_without_time_get_no_lags():
+    X, Y = recording(100, noise=0.1)
+    arguments = X, np.roll(Y, -2, axis=0), np.arange(100)
+    table = score({"true": np.tanh}, *arguments, scorer=None, by_neuron=True)
+    assert (table["lag"] == 0).all()
+    assert table["r"].min() > 0.98
+
+
+def test_drift_does_not_bias_a_model_that_predicts_nothing():
+    X, Y = recording()
+    scorer = BrainAlignmentScorer(alphas=1e8)
+    table = score(
+        {"blind": np.square}, X, Y + np.arange(600)[:, None] / 60, scorer=scorer
+    )
+    assert abs(table["r"][0]) < 0.1
+    assert score({"flat": np.zeros_like}, X, Y)["r"][0] == 0
+
+
+def test_neurons_that_cannot_be_scored_are_named_once():
+    X, Y = recording(n_repeats=3)
+    noise = np.random.default_rng(1).normal(size=(3, 600))
+    repeats = [
+        pd.DataFrame(y).assign(quiet=0, noisy=n) for y, n in zip(Y, noise, strict=True)
+    ]
+    with pytest.warns(
+        UndefinedMetricWarning, match="NaN: quiet.*ceiling: noisy"
+    ) as caught:
+        table = score(MODELS, X, repeats)
+    assert len(caught) == 1
+    assert table["n_neurons"].tolist() == [6, 6, 6]
+    assert_allclose(table["normalized_r"], score(MODELS, X, Y)["normalized_r"])
+
+
+def test_a_poisson_read_out_adds_bits_per_spike():
+    X, drive = recording(noise=0)
+    Y = np.random.default_rng(0).poisson(np.exp(drive / 2))
+    scorer = BrainAlignmentScorer(lags=2, alphas=1, likelihood="poisson")
+    table = score(MODELS, X, Y, scorer=scorer)
+    assert table["bits_per_spike"].is_monotonic_decreasing
+    assert table["bits_per_spike_low"][0] > 0.1
+
+
+def test_any_kind_of_model_and_container_gives_the_same_table():
+    X, Y = recording()
+    Y[::9, 1] = np.nan
+    pca = PCA(3).fit(X)
+    expected = score({"m": pca}, X, Y)
+    masked = np.ma.masked_equal(np.nan_to_num(Y, nan=-999), -999)
+    for model, stimulus in (
+        (pca.transform, X.tolist()),
+        (pd.DataFrame(1e-6 * pca.transform(X)) * 1e6, X),
+        (
+            lambda table: pca.transform(table[list("abcd")].to_numpy()),
+            pd.DataFrame(X, columns=list("abcd")),
+        ),
+        (lambda X: pca.transform(X.reshape(-1, 4)), X.reshape(-1, 2, 2)),
+    ):
+        table = score({"m": model}, stimulus, masked, n_folds=np.uint8(5))
+        assert_frame_equal(table, expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"Y": np.ones((599, 2))}, "X has 600 rows and Y has 599"),
+        ({"Y": np.zeros((600, 2))}, "No neuron can be scored"),
+        ({"Y": np.full((600, 2), np.nan)}, "0 distinct bins"),
+        ({"X": np.zeros((600, 2))}, "the same in every bin"),
+        ({"groups": np.arange(600) // 2}, "Too few bins for 5 folds"),
+        ({"n_folds": 1}, "n_folds must be"),
+        ({"baseline": "PCA"}, "baseline must be among"),
+        ({"scorer": Ridge()}, "must be a BrainAlignmentScorer"),
+        ({"models": {"short": np.ones((9, 2))}}, "'short' must return a row for each"),
+        ({"models": {"PCA": np.sign}, "controls": True}, "belong to the controls"),
+    ],
+)
+def test_bad_input_names_its_cause(options, message):
+    X, Y = recording()
+    with pytest.raises((TypeError, ValueError), match=message):
+        score(**{"models": MODELS, "X": X, "Y": Y} | options)
