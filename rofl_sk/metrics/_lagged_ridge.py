@@ -17,7 +17,7 @@ from rofl_sk._validation import (
     plain_arguments,
 )
 from rofl_sk.metrics._base import FLOATS
-from rofl_sk.metrics._glm_search import BATCH_VALUES, fit_filters
+from rofl_sk.metrics._glm_fit import BATCH_VALUES, fit_filters
 from rofl_sk.metrics._moments import column_means, observed_variance
 from rofl_sk.metrics._read_out import LaggedReadOut
 from rofl_sk.metrics._responses import check_counts, check_responses, mean_response
@@ -219,7 +219,9 @@ def _check_size(
     else:
         n_values = (2 * n_folds + 10) * rank * (rank + n_columns)
     if kernel or poisson:
-        n_values += n_bins * rank + 4 * max(BATCH_VALUES, n_folds * n_bins)
+        n_values += n_bins * rank + 3 * max(
+            min(BATCH_VALUES, n_neurons * n_folds * n_bins), n_folds * n_bins
+        )
     if n_latents > n_bins:
         n_values += 3 * n_bins * n_latents
     check_memory(

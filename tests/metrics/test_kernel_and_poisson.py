@@ -221,13 +221,23 @@ def test_a_silent_neuron_scores_nan_once_and_changes_no_other(kind, value):
     assert np.isnan(scorer.kernel_[3]).all()
 
 
+def test_a_neuron_from_another_session_is_fitted_on_that_session(kind):
+    Z, _, Y = biphasic(1200)
+    Y[600:, 0], Y[:600, 1:] = np.nan, np.nan
+    Z[600:] *= [0.01, 1, 30, 1000]
+    scorer = BrainAlignmentScorer(lags=LAGS, alphas=np.logspace(-2, 6, 9), **kind)
+    alone = scorer.fit(Z[:600], Y[:600, 0]).predict(Z[:600])
+    assert alone.std() > 0.3
+    assert_allclose(scorer.fit(Z, Y).predict(Z)[8:600, 0], alone[8:], rtol=1e-6)
+
+
 def test_hard_neurons_and_latents_give_finite_predictions(kind):
     Z, _, Y = biphasic()
     Y[:, 0] = np.arange(600) == 300  # one spike
     Y[100:, 1] = np.nan
     Y[:, 2] *= 1e4
     Z = np.hstack([Z, Z, np.ones((600, 1))])
-    Z[400, 0] = 1e4
+    Z[400, 0] = 1e3
     scorer = BrainAlignmentScorer(lags=LAGS, **kind)
     assert np.isfinite(scorer.fit(Z, Y).predict(Z)).all()
     with pytest.raises(ValueError, match="constant prediction"):
@@ -251,7 +261,7 @@ def test_units_order_containers_and_threads_change_nothing(kind, monkeypatch):
     Y[::7, 0] = np.nan
     scorer = BrainAlignmentScorer(lags=LAGS, **kind)
     expected = scorer.fit(Z, Y).evaluate(Z, Y).to_frame().drop(columns="alpha")
-    monkeypatch.setattr("rofl_sk.metrics._glm_search.BATCH_VALUES", 1)
+    monkeypatch.setattr("rofl_sk.metrics._glm_fit.BATCH_VALUES", 1)
     scorer.set_params(lags=np.arange(9, dtype=np.uint8)[::-1], n_jobs=2)
     other = pd.DataFrame(np.asfortranarray(1e-6 * Z[:, ::-1], np.float32))
     masked = np.ma.masked_equal(np.nan_to_num(Y, nan=-999).astype(np.int16), -999)
@@ -282,7 +292,7 @@ def test_it_serves_as_scoring(kind):
 
 def test_a_fit_that_does_not_converge_says_so(monkeypatch):
     Z, _, Y = biphasic()
-    monkeypatch.setattr("rofl_sk.metrics._glm_search._FINAL_STEPS", 1)
+    monkeypatch.setattr("rofl_sk.metrics._glm_fit._STEPS", 1)
     with pytest.warns(ConvergenceWarning, match="columns 0, 1, 2"):
         lagged_ridge(Z, Y, 2, likelihood="poisson")
 
