@@ -19,7 +19,7 @@ from rofl_sk.datasets import load_deangelis_mt
 
 SIZE, FOV = 17, 45
 SIDE, FRAME_RATE, N_FRAMES = 3 * SIZE, 15, 11  # of the clips for motion energy
-N_DOTS, N_PATTERNS, N_CLIPS_AT_ONCE = 300, 4, 250
+N_DOTS, N_PATTERNS, N_CLIPS_AT_ONCE = 300, 4, 90
 ROWS = {  # the label and the format of each statistic
     "translation_lateral": ("translation: lateral", ".0%"),
     "translation_fore_aft": ("translation: fore-aft", ".0%"),
@@ -48,11 +48,17 @@ def dot_clips(X, dots):
     column, row = (dots // 3).astype(int)
     velocities = X.reshape(-1, 1, 2, SIZE, SIZE)[..., row, column] * pixels_per_radian
     times = (np.arange(N_FRAMES) - N_FRAMES // 2) / FRAME_RATE
-    places = (dots + velocities * times[:, None, None]) % SIDE
-    # A dot spreads linearly over two pixels on each axis, so that it moves smoothly.
-    offsets = np.float32(places[..., None]) - np.arange(0.5, SIDE, dtype=np.float32)
-    x, y = np.moveaxis(np.maximum(1 - np.abs(offsets), 0), 2, 0)
-    return np.minimum(y.mT @ x, 1)[:, :, ::-1]
+    places = dots + velocities * times[:, None, None]
+    # A dot is shared among four pixels, so that it moves smoothly.
+    x, y = np.moveaxis(places - 0.5, 2, 0)
+    starts = SIDE * np.arange(len(X) * N_FRAMES).reshape(-1, N_FRAMES, 1)
+    clips = 0
+    for i, j in np.ndindex(2, 2):
+        row, column = np.floor(y).astype(int) + i, np.floor(x).astype(int) + j
+        share = (1 - np.abs(y - row)) * (1 - np.abs(x - column))
+        pixels = SIDE * (starts + row % SIDE) + column % SIDE
+        clips += np.bincount(pixels.ravel(), share.ravel(), starts.size * SIDE**2)
+    return np.minimum(clips, 1).reshape(-1, N_FRAMES, SIDE, SIDE)[:, :, ::-1]
 
 
 def motion_energy(X):
@@ -88,7 +94,8 @@ def main():
     for statistic, found in table.groupby("statistic", sort=False):
         (label, style), monkey = ROWS[statistic], found["monkey"].iloc[0]
         texts = [format(value, style) for value in found["value"]]
-        nearest = texts[np.nanargmin(np.abs(found["value"] - monkey))]
+        ideal = 0 if statistic.startswith("focus_error") else monkey
+        nearest = texts[np.nanargmin(np.abs(found["value"] - ideal))]
         texts = [f"**{text}**" if text == nearest else text for text in texts]
         rows.append([label, format(monkey, style), *texts])
     print_table(["statistic", "monkey", *table["model"].unique()], rows)

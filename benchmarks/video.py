@@ -1,0 +1,98 @@
+"""Measure VideoFlow's error, speed and memory.
+
+Usage: python benchmarks/video.py DATA_FOLDER
+
+The method is in docs/measurements/video.inc.
+"""
+
+import argparse
+import resource
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+from _table import print_table
+from _timing import best_seconds
+
+from rofl_sk.datasets import read_flo
+from rofl_sk.flow import DenseFlowWindow, VideoFlow
+
+PIXELS_PER_DEGREE = 16  # the window then fills the height of the driving video
+
+
+def plain_dis(previous, current):
+    """Run OpenCV's medium preset on the whole frames."""
+    search = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    greys = (cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in (previous, current))
+    return search.calc(*greys, None)
+
+
+def error(scene, estimator):
+    """Return the mean endpoint error over the mean speed, on the largest window."""
+    frames = [cv2.imread(str(scene / f"frame1{i}.png"))[:, :, ::-1] for i in (0, 1)]
+    density = len(frames[0]) / 32
+    true = DenseFlowWindow(pixels_per_degree=density).transform(
+        read_flo(scene / "flow10.flo")
+    )
+    flow = VideoFlow(pixels_per_degree=density, estimator=estimator, verbose=0)
+    miss = flow.transform(frames)[1:] - true
+    return np.hypot(*miss.reshape(2, -1)).mean() / np.hypot(*true.reshape(2, -1)).mean()
+
+
+def loop(source, target, n_times):
+    """Copy a video's packets several times over."""
+    with av.open(source) as given, av.open(target, "w") as made:
+        original = given.streams.video[0]
+        stream = made.add_stream_from_template(original)
+        for i in range(n_times):
+            given.seek(0)
+            for packet in given.demux(original):
+                if packet.size:
+                    packet.pts += i * original.duration
+                    packet.dts += i * original.duration
+                    packet.stream = stream
+                    made.mux(packet)
+
+
+def peak_megabytes(path):
+    VideoFlow(pixels_per_degree=PIXELS_PER_DEGREE, verbose=0).transform(path)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3  # on Linux
+
+
+def in_new_process(function, *args):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds frame_pairs/ and video/")
+    parser.add_argument("--memory", action="store_true", help="measure only memory")
+    args = parser.parse_args()
+    path = args.data / "video" / "driving.mp4"
+    if args.memory:
+        with tempfile.TemporaryDirectory() as folder:
+            loop(path, f"{folder}/long.mp4", 10)
+            for name, video in ("once", path), ("ten times", f"{folder}/long.mp4"):
+                print(f"{name}: peak {in_new_process(peak_megabytes, video):.0f} MB")
+        return
+
+    scenes = sorted((args.data / "frame_pairs").iterdir())
+    times = VideoFlow().frame_times(path)
+    rows = []
+    for name, estimator in ("VideoFlow", None), ("DIS on whole frames", plain_dis):
+        flow = VideoFlow(
+            pixels_per_degree=PIXELS_PER_DEGREE, estimator=estimator, verbose=0
+        )
+        seconds = best_seconds(lambda flow=flow: flow.transform(path), 2)
+        errors = [f"{error(scene, estimator):.3f}" for scene in scenes]
+        rows.append([name, *errors, f"{seconds:.1f} s", f"{seconds / times[-1]:.2f}"])
+    print_table(["", *(s.name for s in scenes), "time", "over real time"], rows)
+
+
+if __name__ == "__main__":
+    main()
