@@ -1,6 +1,6 @@
 """Time and memory of BrainAlignmentScorer.fit, beside RidgeCV run for each lag.
 
-The method is in docs/measurements/alignment.inc.
+The method is in docs/measurements/alignment.rst.
 """
 
 import argparse

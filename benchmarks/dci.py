@@ -1,6 +1,6 @@
 """Time DCIScorer beside permutation_importance, or score the raw-pixel baseline.
 
-The method is in docs/measurements/dci.inc.
+The method is in docs/measurements/dci.rst.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/neurons.py DATA_FOLDER [--model KIND FILE]...
 
-The method is in docs/measurements/neurons.inc.
+The method is in docs/measurements/neurons.rst.
 """
 
 import argparse

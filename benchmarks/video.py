@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/video.py DATA_FOLDER
 
-The method is in docs/measurements/video.inc.
+The method is in docs/measurements/video.rst.
 """
 
 import argparse

@@ -1,7 +1,6 @@
 """Sphinx settings. Build with ``make docs``."""
 
 import re
-from pathlib import Path
 
 import rofl_sk
 
@@ -36,15 +35,6 @@ sphinx_gallery_conf = {
     "write_computation_times": False,
 }
 
-# Each of these pages includes every .inc file in the folder of its name.
-COLLECTED_PAGES = ["measurements", "departures"]
-
-
-def include_parts(app, docname, source):
-    if docname in COLLECTED_PAGES:
-        for part in sorted(Path(app.srcdir, docname).glob("*.inc")):
-            source[0] += f"\n.. include:: {docname}/{part.name}\n"
-
 
 def skip_routing_methods(app, what, name, obj, skip, options):
     """Hide scikit-learn's generated methods, whose text links into its own manual."""
@@ -61,6 +51,4 @@ def escape_fitted_names(app, what, name, obj, options, lines):
 
 def setup(app):
     app.connect("autodoc-process-docstring", escape_fitted_names, priority=900)
-    app.connect("source-read", include_parts)
-    app.connect("env-get-outdated", lambda *_: COLLECTED_PAGES)
     app.connect("autodoc-skip-member", skip_routing_methods)
