@@ -2,6 +2,7 @@
 
 from rofl_sk.flow._dense import DenseFlowTransformer
 from rofl_sk.flow._generator import ROFLGenerator
+from rofl_sk.flow._natural import NaturalFlowGenerator
 from rofl_sk.flow._probing import (
     MotionTuning,
     motion_tuning,
@@ -18,6 +19,7 @@ __all__ = [
     "HeadingFlow",
     "Hyperflow",
     "MotionTuning",
+    "NaturalFlowGenerator",
     "ROFLGenerator",
     "UniformMotion",
     "VideoFlow",
