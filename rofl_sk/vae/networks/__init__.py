@@ -10,9 +10,10 @@ from rofl_sk._validation import check_number
 from rofl_sk.vae.networks._family import Blueprint, Family
 from rofl_sk.vae.networks._hierarchy import Network
 from rofl_sk.vae.networks.fast import FAST
+from rofl_sk.vae.networks.general import GENERAL
 from rofl_sk.vae.networks.published import PAPER, SEPARABLE
 
-FAMILIES = {family.name: family for family in (FAST, PAPER, SEPARABLE)}
+FAMILIES = {family.name: family for family in (FAST, GENERAL, PAPER, SEPARABLE)}
 
 Architecture = str | type[Network] | Family
 

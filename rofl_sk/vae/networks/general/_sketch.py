@@ -1,0 +1,144 @@
+"""The upper half of the general network: a few latents for what the scene is.
+
+As in the fast network, flow is a product of form and motion. Here that gives only a
+sketch, which is the prior of the groups below and need not be right.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rofl_sk.vae.networks._errors import layered_endpoint_error
+from rofl_sk.vae.networks._hierarchy import Trace
+from rofl_sk.vae.networks.general._groups import (
+    Dense,
+    LearnedGroup,
+    MeasuredGroup,
+    hidden,
+    join,
+    linear,
+    outer,
+)
+from rofl_sk.vae.networks.general._summary import RANK, Summarizer, Summary
+
+_GROUND, _PLACE, _EXTENT, _FIGURE, _MOTION = 4, 2, 4, 2, 3
+_FEATURES = 16  # after the ground's form, the figure's place and the figure's form
+_GROUND_GAINS, _FIGURE_GAINS = 8, 16
+_MASK_WEIGHT = 1.35
+
+
+class Drawing(NamedTuple):
+    """The decoder's state after the sketch's groups."""
+
+    form: Tensor
+    ground: Tensor  # (n, 2, n_pixels)
+    figure: Tensor  # what the figure adds
+    logits: Tensor  # (n, n_pixels), of the figure's mask
+
+    def paint(self, mask: Tensor) -> Tensor:
+        return torch.addcmul(self.ground, self.figure, mask[:, None])
+
+
+class Sketch(nn.Module):
+    """Unless it is `hierarchical`, every prior is standard and hidden units hide."""
+
+    def __init__(self, size: int, width: int, depth: int, hierarchical: bool) -> None:
+        super().__init__()
+        self.hierarchical = hierarchical
+        self.summarize = summarizer = Summarizer(size)
+        ground, latents = _GROUND + _FEATURES, _GROUND + _PLACE + _EXTENT + _FIGURE
+        self.n_form = latents + 3 * _FEATURES
+
+        self.ground_heads = [2 * _GROUND, _MOTION * (1 + RANK)]
+        self.figure_heads = [2 * _FIGURE, _MOTION * (1 + RANK + 6)]
+        self.ground_encoder = Dense(
+            summarizer.n_ground_form, sum(self.ground_heads), width, depth, 0.1
+        )
+        self.figure_encoder = Dense(
+            summarizer.n_figure_form + _GROUND,
+            sum(self.figure_heads),
+            width,
+            depth,
+            0.1,
+        )
+        self.ground_form = LearnedGroup(_GROUND, 0)
+        self.place = MeasuredGroup(_PLACE, hierarchical * ground)
+        self.extent = MeasuredGroup(_EXTENT, hierarchical * _FEATURES)
+        self.figure_form = LearnedGroup(_FIGURE, hierarchical * ground)
+        self.ground_motion = LearnedGroup(_MOTION, hierarchical * ground)
+        self.figure_motion = LearnedGroup(
+            _MOTION, hierarchical * (self.n_form + _MOTION)
+        )
+        self.features = nn.ModuleList(
+            Dense(n, _FEATURES, 64, 2) for n in (_GROUND, _GROUND + _PLACE, latents)
+        )
+        self.ground_gains = linear(ground, _GROUND_GAINS)
+        self.figure_gains = linear(self.n_form, _FIGURE_GAINS)
+        products = [_MOTION * _GROUND_GAINS, 2 * _MOTION * _FIGURE_GAINS]
+        n_fields = len(summarizer.fields())
+        self.ground = linear(_MOTION + products[0], n_fields, 0.3, bias=False)
+        self.figure = linear(2 * _MOTION + products[1], n_fields, 0.3, bias=False)
+        self.mask = linear(self.n_form, len(summarizer.mask_terms), 0.3)
+
+        self.group_sizes = [_GROUND, _PLACE, _EXTENT, _FIGURE, _MOTION, _MOTION]
+        if hierarchical:
+            for index in (4, 2, 1):
+                self.group_sizes.insert(index, _FEATURES)
+            self.group_sizes += products
+
+    def forward(
+        self, trace: Trace, seen: Summary | None, gain: Tensor | None, bfloat16: bool
+    ) -> Drawing:
+        """Draw the groups. Those of motion carry `gain`."""
+
+        def units(values: Tensor, gain: Tensor | None = None) -> Tensor:
+            if not self.hierarchical:
+                return values
+            return hidden(trace, values, seen is not None, gain)
+
+        def heads(encoder: Dense, x: Tensor, sizes: list[int]) -> list[Tensor]:
+            return list(encoder(x, bfloat16).split(sizes, dim=1))
+
+        a = seen and heads(self.ground_encoder, seen.ground_form, self.ground_heads)
+        top = self.ground_form(trace, None, a and a[0])
+        ground = join(top, units(self.features[0](top)))
+
+        b = seen and heads(
+            self.figure_encoder, join(seen.figure_form, top), self.figure_heads
+        )
+        place = self.place(trace, ground, seen and seen.place)
+        there = units(self.features[1](join(top, place)))
+        extent = self.extent(trace, there, seen and seen.extent)
+        figure = join(place, extent, self.figure_form(trace, ground, b and b[0]))
+        form = join(ground, there, figure, units(self.features[2](join(top, figure))))
+
+        own = self.ground_motion(
+            trace, ground, a and a[1], seen and seen.ground_motion, gain
+        )
+        both = seen and join(seen.ground_motion, seen.figure_motion)
+        motion = join(
+            own, self.figure_motion(trace, join(form, own), b and b[1], both, gain)
+        )
+        behind = units(outer(own, self.ground_gains(ground)), gain)
+        ahead = units(outer(motion, self.figure_gains(form)), gain)
+        fields = self.summarize.fields()
+        return Drawing(
+            form,
+            (self.ground(join(own, behind)) @ fields).unflatten(1, (2, -1)),
+            (self.figure(join(motion, ahead)) @ fields).unflatten(1, (2, -1)),
+            (4 * self.mask(form)) @ self.summarize.mask_terms - 2,
+        )
+
+
+def sketch_error(flow: Tensor, mask: Tensor, drawing: Drawing) -> Tensor:
+    """The error of the flow under the measured `mask`, plus that of the drawn mask.
+
+    A small figure counts about as much as a large one.
+    """
+    sharp = (mask - 0.5).sign().relu()
+    weight = 0.2 / (mask.mean(dim=1, keepdim=True) + 0.03)
+    missed = F.binary_cross_entropy_with_logits(drawing.logits, mask, weight)
+    error = layered_endpoint_error(drawing.paint(sharp), flow, sharp)
+    return error + _MASK_WEIGHT * mask.shape[1] * missed

@@ -1,0 +1,148 @@
+"""The general network's summary of a field: the dominant motion, and a figure on it.
+
+The figure is wherever the flow departs most from the dominant motion, be that one
+object, several or none. Fields have a root mean square speed of 1.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rofl_sk.vae.networks._errors import lengths
+from rofl_sk.vae.networks.fast._segmentation import (
+    describe_region,
+    polynomials,
+    robust_fit,
+)
+from rofl_sk.vae.networks.general._groups import join, outer
+
+RANK = 12
+"""Number of learned fields that span the dominant motion."""
+
+_FAINT = 0.03  # motion well below this has no direction to speak of
+
+
+class Summary(NamedTuple):
+    """Features (n, n_features). Form stays when the flow is reversed; motion flips."""
+
+    place: Tensor  # the figure's centre
+    extent: Tensor  # its area and spread
+    figure_form: Tensor
+    ground_form: Tensor
+    ground_motion: Tensor  # the dominant motion's coefficients
+    figure_motion: Tensor  # the affine flow that the figure adds
+    mask: Tensor  # (n, n_pixels), from 0 on the ground to 1 on the figure
+
+
+def _typical(values: Tensor) -> Tensor:
+    """The geometric mean of each row, which a minority of large values hardly moves."""
+    return (values + 1e-12).log_().mean(dim=1, keepdim=True).exp()
+
+
+def figure_mask(residual: Tensor) -> Tensor:
+    """Mark, softly, the residuals that are near the largest and above the noise."""
+    squares = torch.addcmul(residual[:, 0].square(), residual[:, 1], residual[:, 1])
+    fourth = squares.square()
+    peak = fourth.sum(dim=1, keepdim=True) / (squares.sum(dim=1, keepdim=True) + 1e-12)
+    threshold = 0.02 * peak + 6 * _typical(squares) + 1e-5
+    return fourth.div_(fourth + threshold.square())
+
+
+def learn_subspace(flow: Tensor, start: Tensor, n_iter: int = 12) -> Tensor:
+    """Return RANK fields (RANK, 2, n_pixels) that fit much of `flow` closely.
+
+    Reweighting by each field's typical residual favours a subspace that holds some
+    fields exactly over one that holds all of them roughly. The smooth fields in
+    `start` begin the search, and make up the rank when the data have less.
+    """
+    n_pixels = flow.shape[2]
+    spare = 1e-3 * start.flatten(1).double() / torch.arange(1, len(start) + 1)[:, None]
+
+    def trust(residual: Tensor) -> Tensor:
+        return 1 / (_typical(lengths(residual) + 1e-4) + 0.003)
+
+    def leading(coefficients: Tensor, fields: Tensor) -> Tensor:
+        rows = torch.linalg.qr(coefficients.double()).R @ fields.flatten(1).double()
+        axes = torch.linalg.svd(torch.cat([rows, spare]), full_matrices=False).Vh[:RANK]
+        axes = F.pad(axes.float(), (0, 0, 0, RANK - len(axes)))
+        return axes.unflatten(1, (2, -1)) * n_pixels**0.5
+
+    coefficients, residual = robust_fit(flow, start, 8)
+    basis = leading(coefficients * trust(residual), start)
+    for _ in range(n_iter):
+        coefficients, residual = robust_fit(flow, basis)
+        c, weight = coefficients.double(), trust(residual)
+        weights = ((1 - figure_mask(residual)) * weight).square().double()
+        normal = (weights.T @ outer(c, c)).view(-1, RANK, RANK) + 1e-4 * torch.eye(RANK)
+        right = torch.einsum("ncp,nk->pkc", flow * weights[:, None], c)
+        fitted = torch.linalg.solve(normal, right).permute(1, 2, 0)
+        basis = leading(c * weight.sqrt(), fitted)
+    return basis
+
+
+class Summarizer(nn.Module):
+    """Turn fields into a `Summary`. It is set by `calibrate`, and has no gradients."""
+
+    grid: Tensor
+    smooth_fields: Tensor
+    mask_terms: Tensor
+    basis: Tensor
+    coefficient_scale: Tensor
+    figure_mean: Tensor
+    figure_scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        x = ((2 * torch.arange(size) + 1) / size - 1).repeat(size)
+        y = x.view(size, size).T.flatten()
+        terms = polynomials(size, 3)
+        smooth = terms[:, None, None] * torch.eye(2)[:, :, None]
+        self.register_buffer(
+            "grid", torch.stack([x**0, x, y, x * x, x * y, y * y]), persistent=False
+        )
+        self.register_buffer("smooth_fields", smooth.flatten(0, 1), persistent=False)
+        self.register_buffer("mask_terms", polynomials(size, 4), persistent=False)
+        n_figure = 8 + len(self.mask_terms)
+        self.n_ground_form, self.n_figure_form = RANK**2 + 1, n_figure + 6**2
+        self.register_buffer("basis", torch.zeros(RANK, 2, size * size))
+        self.register_buffer("coefficient_scale", torch.ones(RANK))
+        self.register_buffer("figure_mean", torch.zeros(n_figure))
+        self.register_buffer("figure_scale", torch.ones(n_figure))
+
+    def fields(self) -> Tensor:
+        """The fields, as rows, in which a decoder paints either part."""
+        return torch.cat([self.basis, 0.3 * self.smooth_fields]).flatten(1)
+
+    def calibrate(self, flow: Tensor) -> None:
+        self.basis.copy_(learn_subspace(flow, self.smooth_fields))
+        coefficients, figure, _, _ = self._measure(flow)
+        scale = coefficients.square().mean(dim=0).sqrt()
+        self.coefficient_scale.copy_(scale.clamp(min=0.2 * scale.max() + 0.01))
+        self.figure_mean.copy_(figure.mean(dim=0))
+        self.figure_scale.copy_(figure.std(dim=0, correction=0) + 0.05)
+
+    def _measure(self, flow: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        coefficients, residual = robust_fit(flow, self.basis, 5)
+        mask = figure_mask(residual)
+        moments, affine = describe_region(mask, residual.mul_(mask[:, None]), self.grid)
+        speeds = [v.norm(dim=1, keepdim=True) + _FAINT for v in (affine, coefficients)]
+        outline = mask @ self.mask_terms.T / mask.shape[1]
+        return coefficients, join(moments, join(*speeds).log(), outline), affine, mask
+
+    @torch.no_grad()
+    def forward(self, flow: Tensor) -> Summary:
+        coefficients, figure, affine, mask = self._measure(flow)
+        ground = coefficients / self.coefficient_scale
+        figure = (figure - self.figure_mean) / self.figure_scale
+        a, b = (v / (v.norm(dim=1, keepdim=True) + _FAINT) for v in (ground, affine))
+        return Summary(
+            place=figure[:, :2],
+            extent=figure[:, 2:6],
+            figure_form=join(figure, 4 * outer(b, b)),
+            ground_form=join(figure[:, 7:8], 4 * outer(a, a)),
+            ground_motion=ground,
+            figure_motion=affine,
+            mask=mask,
+        )
