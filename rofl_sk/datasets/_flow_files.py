@@ -2,19 +2,19 @@
 
 import os
 import struct
-import zlib
 
-import imagecodecs
 import numpy as np
 
 from rofl_sk._paths import PathLike, as_path
 from rofl_sk._validation import check_memory
+from rofl_sk.datasets._decoding import decode_image
 
 _FLO_HEADER = struct.Struct("<4sii")  # tag, width, height
 _FLO_UNKNOWN = 1e9
 _PNG_START = b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR"
 _PNG_HEADER = struct.Struct(">16xIIBB")  # width, height, bit depth, colour type
-_PNG_CHUNK = struct.Struct(">I4s")  # length, type; the data and a checksum follow
+_PNG_END = b"IEND\xaeB`\x82"
+_MOST_INFLATION = 1032  # deflate's
 _PNG_RGB = 2
 _FLAGS = (0, 1, 255, 65535)  # some writers store True as white
 
@@ -95,23 +95,18 @@ def read_kitti_flow(path: PathLike) -> np.ndarray:
 
     Examples
     --------
-    >>> import imagecodecs, tempfile, numpy as np
-    >>> from pathlib import Path
+    >>> import tempfile, numpy as np, OpenImageIO as oiio
     >>> from rofl_sk.datasets import read_kitti_flow
     >>> pixels = np.array([[[32960, 32704, 1], [0, 0, 0]]], dtype=np.uint16)
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     path = Path(folder, "two_pixels.png")
-    ...     _ = path.write_bytes(imagecodecs.png_encode(pixels))
-    ...     read_kitti_flow(path)
+    ...     _ = oiio.ImageBuf(pixels).write(f"{folder}/two_pixels.png")
+    ...     read_kitti_flow(f"{folder}/two_pixels.png")
     array([[[ 3., -1.],
             [nan, nan]]], dtype=float32)
     """
-    content = as_path(path).read_bytes()
-    try:
-        _check_kitti_png(content, path)
-        pixels = imagecodecs.png_decode(content)
-    except (struct.error, zlib.error, imagecodecs.PngError) as error:
-        raise ValueError(f"{path} is cut off or damaged ({error}).") from error
+    path = as_path(path)
+    _check_kitti_png(path.read_bytes(), path)
+    pixels = decode_image(path)[0]
     if not np.isin(pixels[..., 2], _FLAGS).all():
         raise ValueError(
             f"{path} is not KITTI flow: its third channel is not a flag of 0 or 1, but "
@@ -124,10 +119,11 @@ def read_kitti_flow(path: PathLike) -> np.ndarray:
 
 
 def _check_kitti_png(content: bytes, path: PathLike) -> None:
-    """Refuse a wrong header, from which the decoder would allocate its image."""
-    if not content.startswith(_PNG_START):
+    """Refuse what is not a whole PNG file of 16-bit RGB."""
+    if not content.startswith(_PNG_START) or content.rfind(_PNG_END) < _PNG_HEADER.size:
         raise ValueError(
-            f"{path} is cut off or is not a PNG file: it starts with {content[:8]!r}."
+            f"{path} is cut off or is not a PNG file: it starts with {content[:8]!r} "
+            f"and ends with {content[-8:]!r}."
         )
     width, height, bits, color_type = _PNG_HEADER.unpack_from(content)
     if (bits, color_type) != (16, _PNG_RGB):
@@ -136,26 +132,8 @@ def _check_kitti_png(content: bytes, path: PathLike) -> None:
             f"colour type {color_type} (RGB is 2). It may be a picture of the flow, a "
             "disparity map, or a copy saved by a program that keeps only 8 bits."
         )
-    claimed, held = height * (1 + 6 * width), _count_png_bytes(content)
-    if held < claimed:
+    if 6 * height * width > _MOST_INFLATION * len(content):
         raise ValueError(
-            f"{path} is cut off or damaged: its header claims {height} x {width} "
-            f"pixels, which is {claimed:,} bytes, and it holds {held:,}."
+            f"{path} is damaged: its header claims {height} x {width} pixels, and it "
+            f"has {len(content):,} bytes."
         )
-    check_memory(4 * claimed, f"Reading {path}", "Split it into smaller files.")
-
-
-def _count_png_bytes(content: bytes) -> int:
-    """Measure a PNG's inflated image data without keeping it."""
-    inflater, total, start, kind = zlib.decompressobj(), 0, 8, b""
-    while kind != b"IEND":
-        if start + _PNG_CHUNK.size + 4 > len(content):
-            raise struct.error("it ends before the PNG's closing chunk")
-        length, kind = _PNG_CHUNK.unpack_from(content, start)
-        start += _PNG_CHUNK.size
-        if kind == b"IDAT":
-            data = memoryview(content)[start : start + length]
-            for i in range(0, len(data), 1024):  # inflates to 1 MB at most
-                total += len(inflater.decompress(data[i : i + 1024]))
-        start += length + 4
-    return total

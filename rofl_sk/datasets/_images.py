@@ -17,51 +17,18 @@ from rofl_sk._validation import (
     check_option,
     plain_arguments,
 )
+from rofl_sk.datasets._decoding import decode_image
 from rofl_sk.gsm._filters import PATCH_SIZE
 from rofl_sk.gsm._luminance import check_image
 
-__all__ = ["read_image", "sample_patches"]
-
 _SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-_MAX_PIXELS_PER_BYTE = 10_000  # deflate packs 8,256 one-bit pixels into a byte at most
-_WHITE_IS_ZERO, _RGB = 0, 2  # values of TIFF's PhotometricInterpretation
+_WHITE_IS_ZERO = 0  # a value of TIFF's PhotometricInterpretation
 
 
-def _check_size(spec: Any, path: Path) -> None:
-    """Refuse a size that the file cannot hold, or that memory cannot."""
-    n_bytes, size = path.stat().st_size, f"{spec.height:,} x {spec.width:,} pixels"
-    most = 2**20 + _MAX_PIXELS_PER_BYTE * n_bytes
-    if spec.getattribute("tiff:Compression") == 1:  # none; libtiff would make up rows
-        is_rgb = spec.getattribute("tiff:PhotometricInterpretation") == _RGB
-        bits = spec.get_int_attribute("oiio:BitsPerSample", 1) * (3 if is_rgb else 1)
-        most = 8 * n_bytes // max(bits, 1)
-    if spec.image_pixels() > most:
-        raise ValueError(
-            f"{path} is damaged or blank: it claims {size}, and has {n_bytes:,} bytes."
-        )
-    as_floats = 8 * spec.image_pixels() * (spec.nchannels + 4)
-    check_memory(spec.image_bytes() + as_floats, f"{path}, of {size},", "Crop it.")
+def _as_shown(pixels: np.ndarray, spec: Any) -> np.ndarray:
+    """Turn a picture upright, and take the opacity out of its colours."""
+    import OpenImageIO as oiio
 
-
-def _decode(path: Path) -> tuple[np.ndarray, Any]:
-    """Return a file's upright pixels (height, width, channels) and its description."""
-    import OpenImageIO as oiio  # only those who read images wait for it
-
-    wishes = oiio.ImageSpec()
-    wishes["oiio:UnassociatedAlpha"] = 1
-    file = oiio.ImageInput.open(str(path), wishes)
-    if file is None:
-        raise ValueError(f"{path} is damaged, or is not an image ({oiio.geterror()}).")
-    spec = file.spec()
-    _check_size(spec, path)
-    pixels = file.read_image(oiio.UNKNOWN)
-    problem = file.geterror()  # a JPEG that is cut off has pixels too, filled with grey
-    file.close()
-    if pixels is None or (problem and not _is_padded_jpeg(path, problem)):
-        raise ValueError(
-            f"{path} is damaged or cut off, unless it has a rare compression "
-            f"({problem.partition(chr(10))[0]}). If so, save it with LZW or as PNG."
-        )
     image = oiio.ImageBuf(pixels)
     image.specmod().alpha_channel = spec.alpha_channel
     is_tiff_with_alpha = "tiff:Compression" in spec and spec.alpha_channel >= 0
@@ -70,15 +37,7 @@ def _decode(path: Path) -> tuple[np.ndarray, Any]:
     if spec.getattribute("Orientation") in range(2, 9):  # 1 is upright
         image.orientation = spec["Orientation"]
         image = oiio.ImageBufAlgo.reorient(image, nthreads=1)
-    return image.get_pixels(image.spec().format), spec
-
-
-def _is_padded_jpeg(path: Path, problem: str) -> bool:
-    """Tell whether the decoder only skipped spare bytes, such as webcams leave.
-
-    It reports just its first problem, so the file's end marker must be there too.
-    """
-    return "extraneous bytes" in problem and path.read_bytes().endswith(b"\xff\xd9")
+    return image.get_pixels(image.spec().format)
 
 
 def _scale_to_white(pixels: np.ndarray, path: Path) -> np.ndarray:
@@ -122,9 +81,8 @@ def read_image(path: PathLike) -> np.ndarray:
     """
     path = as_path(path)
     check_option(path.suffix.lower(), f"The suffix of {path}", _SUFFIXES)
-    with open(path, "rb"):  # the usual errors for a missing file or a folder
-        pass
-    pixels, spec = _decode(path)
+    pixels, spec = decode_image(path)
+    pixels = _as_shown(pixels, spec)
     is_negative = spec.getattribute("tiff:PhotometricInterpretation") == _WHITE_IS_ZERO
     if is_negative and pixels.dtype != np.uint8:  # the decoder turns only those over
         raise ValueError(
