@@ -12,8 +12,7 @@ import pandas as pd
 from rofl_sk._optional import import_optional
 from rofl_sk._paths import PathLike, as_path
 from rofl_sk._validation import check_memory
-
-_ALWAYS = np.array([[-np.inf, np.inf]])
+from rofl_sk.datasets._intervals import ALWAYS, OBSERVED_BY_ALL, cut, intersect
 
 
 class _Link(str):
@@ -71,9 +70,11 @@ def read_nwb_units(path: PathLike, *, table: str | None = None) -> pd.DataFrame:
             units = _read_table(_find_table(file, table))
             invalid = _read_invalid_times(file)
             if len(invalid):
-                observed = units.get("obs_intervals", [_ALWAYS] * len(units))
-                units["obs_intervals"] = _cells([_cut(o, invalid) for o in observed])
-                units.attrs["has_invalid_times"] = True
+                observed = units.get("obs_intervals", [ALWAYS] * len(units))
+                units["obs_intervals"] = _cells([cut(o, invalid) for o in observed])
+            if "obs_intervals" in units:  # so that `bin_spikes` can tell if it matters
+                shared = intersect(units["obs_intervals"])
+                units.attrs[OBSERVED_BY_ALL] = tuple(shared.ravel().tolist())
     except _NoTableError as error:
         raise ValueError(f"{path} {error}") from None
     except Exception as error:  # damaged bytes can end in any of them
@@ -185,17 +186,3 @@ def _read_invalid_times(file: Any) -> np.ndarray:
     if not (starts <= stops).all():
         raise ValueError("one of its invalid_times stops before it starts")
     return np.column_stack([starts, stops])
-
-
-def _cut(intervals: np.ndarray, holes: np.ndarray) -> np.ndarray:
-    """Return what `holes` leave of `intervals`. All are rows of (start, stop)."""
-    holes = holes[holes[:, 0] < holes[:, 1]]
-    holes = holes[np.argsort(holes[:, 0])]
-    opens = np.r_[-np.inf, np.maximum.accumulate(holes[:, 1])]
-    closes = np.r_[holes[:, 0], np.inf]
-    pieces = [np.empty((0, 2))]
-    for start, stop in intervals:
-        near = slice(np.searchsorted(closes, start), np.searchsorted(opens, stop))
-        pieces.append(np.column_stack([opens[near], closes[near]]).clip(start, stop))
-    left = np.concatenate(pieces)
-    return left[left[:, 0] < left[:, 1]]

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from rofl_sk._arrays import as_array, list_names
 from rofl_sk._reporting import warn
 from rofl_sk._validation import allocate, check_number
+from rofl_sk.datasets._intervals import OBSERVED_BY_ALL, merge
 
 # Milliseconds are 1,000 times too large, and the first or last spike may fall short.
 _UNIT_RATIO = 300
@@ -73,6 +74,15 @@ def bin_spikes(
             f"the frames from {starts[0]:g} to {stops[-1]:g}. Are all times in seconds "
             "on one clock? Divide milliseconds by 1000."
         )
+    shared = getattr(spike_times, "attrs", {}).get(OBSERVED_BY_ALL)
+    if observed is None and shared is not None:
+        seen = _is_observed(starts, stops, np.reshape(shared, (-1, 2)), slack)
+        if not seen.all():
+            warn(
+                f"By the NWB file's obs_intervals or invalid_times, {(~seen).sum()} "
+                "bins were not recorded for some unit, and count as silence here. "
+                'Pass observed=units["obs_intervals"] to make them NaN.'
+            )
     for i, intervals in enumerate(_check_observed(observed, spike_times, len(trains))):
         counts[~_is_observed(starts, stops, intervals, slack), i] = np.nan
     return counts
@@ -116,11 +126,6 @@ def _check_trains(spike_times: Any) -> tuple[list[np.ndarray], list[float]]:
 def _check_observed(observed: Any, spike_times: Any, n_neurons: int) -> list[Any]:
     """Return each neuron's intervals, or an empty list if all were always observed."""
     if observed is None:
-        if getattr(spike_times, "attrs", {}).get("has_invalid_times"):
-            warn(
-                "The NWB file has invalid_times, which count as silence here. Pass "
-                'observed=units["obs_intervals"] to make those bins NaN.'
-            )
         return []
     are_series = isinstance(observed, pd.Series) and isinstance(spike_times, pd.Series)
     if are_series and not observed.index.equals(spike_times.index):
@@ -236,10 +241,7 @@ def _is_observed(
             "Each neuron's entry in observed must be rows of (start, stop) with "
             f"start <= stop; got {intervals!r}."
         )
-    first, last = intervals[np.argsort(intervals[:, 0])].T
-    reach = np.maximum.accumulate(last)
-    opens = np.r_[True, first[1:] > reach[:-1]]
-    first, last = first[opens], reach[np.r_[opens[1:], True]]
+    first, last = merge(intervals).T
     early, late = slack(_epsilon(given))
     index = np.searchsorted(first, starts + early, side="right") - 1
     return (index >= 0) & (stops - late <= last[index])

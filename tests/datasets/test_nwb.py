@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from rofl_sk.datasets import bin_spikes, read_nwb_units
+from rofl_sk.datasets._intervals import cut, intersect
 
 h5py = pytest.importorskip("h5py")
 pynwb = pytest.importorskip("pynwb")
@@ -92,6 +93,25 @@ def test_invalid_times_are_missing_and_not_silent(tmp_path, observed):
     assert_array_equal(counts[:, 0], np.where(np.isin(frames, missing), np.nan, 20))
     with pytest.warns(UserWarning, match="invalid_times"):
         bin_spikes(spikes, frames)
+
+
+@pytest.mark.filterwarnings("error:By the NWB")
+def test_forgotten_intervals_warn_only_if_a_bin_lies_outside_them(path):
+    spikes = read_nwb_units(path)["spike_times"]
+    bin_spikes(spikes, [0, 1, 2, 3, 5, 6])
+    with pytest.warns(UserWarning, match="obs_intervals.* 2 bins were not recorded"):
+        bin_spikes(spikes, np.arange(11))
+
+
+def test_sets_of_times_agree_with_sets_of_whole_seconds():
+    def seconds(intervals):
+        return {t for start, stop in intervals.astype(int) for t in range(start, stop)}
+
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        a, b = (np.sort(rng.integers(20, size=(rng.integers(4), 2))) for _ in "ab")
+        assert seconds(cut(a, b)) == seconds(a) - seconds(b)
+        assert seconds(intersect([a, b])) == seconds(a) & seconds(b)
 
 
 def test_units_in_processing_modules(path):
