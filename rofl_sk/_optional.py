@@ -9,8 +9,8 @@ def import_optional(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
+        package = module.partition(".")[0]
         raise ModuleNotFoundError(
-            f"This needs {module.partition('.')[0]}, which is optional. Install it "
-            f'with `pip install ".[{extra}]"` in your clone of rofl-sk.',
+            f'This needs {package}. Install it with: pip install "rofl-sk[{extra}]"',
             name=error.name,
-        ) from error
+        ) from (None if error.name in (package, module) else error)
