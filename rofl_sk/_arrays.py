@@ -61,11 +61,12 @@ def as_array(
         raise TypeError(f"{name} is sparse, and dense data is required: use toarray().")
     values = _unwrap(values, name, missing)
     try:
-        array = np.asarray(values)
+        array = np.asanyarray(values)
     except ValueError as error:
         raise ValueError(
             f"The rows of {name} must all have one shape ({error})"
         ) from error
+    array = _unwrap(array, name, missing)  # a lazy array may only now show its mask
     if array.dtype.kind == "O":
         array = _with_nan(array, np.asarray(pd.isna(array)), name, missing)
         array = array.astype(np.float64)
@@ -143,6 +144,16 @@ def in_pixel_order(X: Any) -> Any:
         return X
     names = pixel_names(math.isqrt(len(labels) // 2))
     return match_columns(X, names, "X") if labels.isin(names).any() else X
+
+
+def with_fitted_names(model: Any, rows: Any) -> Any:
+    """Return an array of flow as a table in the model's order, if it learned names."""
+    names = getattr(model, "feature_names_in_", ())
+    if not isinstance(rows, np.ndarray) or rows.shape[1:] != (len(names),):
+        return rows
+    pixels = pixel_names(math.isqrt(len(names) // 2))
+    are_pixels = set(names) == set(pixels)
+    return pd.DataFrame(rows, columns=pixels if are_pixels else names)[names]
 
 
 def check_columns(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:

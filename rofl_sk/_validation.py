@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import wraps
 from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
+from sklearn.utils import check_scalar
 
 from rofl_sk._memory import memory_limit
 
@@ -24,6 +26,8 @@ def plain(value: Any) -> Any:
     """
     if type(value) is tuple and any(plain(item) is not item for item in value):
         return tuple(map(plain, value))
+    if type(value) is np.ndarray and value.ndim == 0:  # as `np.load` gives a number
+        return plain(value[()])
     narrow = np.integer | np.float16 | np.float32 | np.bool_
     is_narrow = isinstance(value, narrow) and not isinstance(value, np.timedelta64)
     return value.item() if is_narrow else value
@@ -48,7 +52,7 @@ class PlainParamsMixin:
 
 def check_option(value: Any, name: str, options: Collection[Any]) -> None:
     """Refuse a `value` that is not among `options`."""
-    if not any(isinstance(value, type(o)) and value == o for o in options):
+    if not any(isinstance(plain(value), type(o)) and value == o for o in options):
         raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
 
 
@@ -63,16 +67,20 @@ def check_number(
 ) -> Any:
     """Return a finite number from `low` to `high` (between, if `strict`) as `plain`.
 
-    scikit-learn's `check_scalar` would let NaN through.
+    `check_scalar` alone lets NaN through, and its errors are of two types.
     """
     number: Any = plain(value)
-    if (
-        isinstance(plain(value), Integral if integer else Real)
-        and not isinstance(value, np.timedelta64)
-        and abs(number) < math.inf
-        and (low < number < high if strict else low <= number <= high)
-    ):
-        return number
+    with suppress(TypeError, ValueError):
+        check_scalar(
+            number,
+            name,
+            Integral if integer else Real,
+            min_val=low,
+            max_val=high,
+            include_boundaries="neither" if strict else "both",
+        )
+        if not isinstance(number, np.timedelta64) and abs(number) < math.inf:
+            return number
     bounds = f"above {low:g}" if strict else f"of at least {low:g}"
     if high < math.inf:
         bounds += f" and below {high:g}" if strict else f" and at most {high:g}"

@@ -27,7 +27,12 @@ from rofl_sk._fitting import atomic_fit
 from rofl_sk._memory import _control_group_limits
 from rofl_sk._paths import write_atomically
 from rofl_sk._reporting import progress, warn
-from rofl_sk._validation import PlainParamsMixin, check_number, plain_arguments
+from rofl_sk._validation import (
+    PlainParamsMixin,
+    check_number,
+    check_option,
+    plain_arguments,
+)
 
 HOLE = np.array([[1, 2], [np.nan, 4]])
 MASKED = np.ma.masked_equal([[1, 2], [-999, 4]], -999)
@@ -46,11 +51,19 @@ class Mean(PlainParamsMixin, BaseEstimator):
         return self
 
 
+class Lazy:
+    """Like a netCDF variable or a Dask array, it shows its mask only when read."""
+
+    def __array__(self, dtype=None, copy=None):
+        return MASKED
+
+
 @pytest.mark.parametrize(
     "values",
     [
         MASKED,
         list(MASKED),
+        Lazy(),
         [[1, 2], [np.ma.masked, 4]],
         [[1, 2], [None, 4]],
         ((1, 2), (pd.NA, 4)),
@@ -126,9 +139,19 @@ def test_an_estimator_on_these_helpers_passes_scikit_learns_checks():
 def test_narrow_numbers_become_pythons():
     narrow = np.uint8(200)
     assert check_number(narrow, "n", 1, integer=True) * 2 == 400
+    assert check_number(np.array(narrow), "n", 1, integer=True) * 2 == 400
+    check_option(np.True_, "flag", [False, True])
     assert plain_arguments(lambda a, b: a * b[0])(narrow, b=(narrow,)) == 40_000
     for model in Mean(narrow), clone(Mean(narrow)), Mean().set_params(size=narrow):
         assert pickle.loads(pickle.dumps(model)).size * 2 == 400
+
+
+@pytest.mark.parametrize(
+    "value", [0, 9, np.nan, np.inf, "3", None, np.ma.masked, np.timedelta64(3), [3]]
+)
+def test_what_is_no_number_in_the_bounds_is_a_value_error(value):
+    with pytest.raises(ValueError, match="x must be a finite number above 0 and below"):
+        check_number(value, "x", 0, 9, strict=True)
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError])

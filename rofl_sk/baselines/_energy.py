@@ -14,6 +14,7 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from rofl_sk._angles import check_fov
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._optional import import_optional
 from rofl_sk._validation import PlainParamsMixin, check_number
@@ -203,7 +204,7 @@ class MotionEnergy(
     def _find_crop(self) -> tuple[slice, ...]:
         if self.fov is None:
             return tuple(slice(0, side) for side in self.frame_shape_)
-        check_number(self.fov, "fov (degrees)", 0, 90, strict=True)
+        check_fov(self.fov)
         check_number(self.pixels_per_degree, "pixels_per_degree", 0, strict=True)
         origin = check_origin(self.origin)
         window = Window(2, self.fov, origin, self.pixels_per_degree, "linear")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import RidgeCV
 
+from rofl_sk._angles import check_fov
 from rofl_sk._validation import check_number, plain_arguments
 from rofl_sk.benchmark import _protocols as protocols
 from rofl_sk.benchmark import _tuning as tuning
@@ -110,7 +111,7 @@ def _focus_error(Z: np.ndarray, focus: np.ndarray) -> np.ndarray:
 def check_retina(size: int, fov: float) -> None:
     """Refuse a field that the protocols cannot be shown on."""
     check_number(size, "size", 3, _MAX_SIZE, integer=True)
-    check_number(fov, "fov (degrees)", 0, 90, strict=True)
+    check_fov(fov)
 
 
 def record(name: Any, model: Any, size: int, fov: float) -> Physiology:

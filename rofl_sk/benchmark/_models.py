@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rofl_sk._arrays import as_array, check_numeric
+from rofl_sk._arrays import as_array, check_numeric, with_fitted_names
 from rofl_sk.metrics._base import FLOATS, encode
 
 Encoder = Callable[[Any], Any]
@@ -29,10 +29,14 @@ def check_models(models: Any, controls: Collection[str]) -> dict[Any, Any]:
     return dict(models)
 
 
+def _encode(model: Any, X: Any) -> Any:
+    return encode(model, with_fitted_names(model, X))
+
+
 def as_encoder(name: Any, model: Any) -> Encoder:
     """Return the function from rows to a model's latents."""
     if hasattr(model, "transform") or (hasattr(model, "fit") and not callable(model)):
-        return partial(encode, model)
+        return partial(_encode, model)
     if callable(model):
         return model
     raise TypeError(

@@ -13,7 +13,7 @@ from rofl_sk._validation import check_number
 from rofl_sk.flow._stimuli import HYPERFLOW_COLUMNS
 
 _MT1_WIDTHS = {"spkbinned": 1, "opticflows": 6, "aperturecenter": 2, "eyeloc": 2}
-_MT1_SCALARS = ("dt", "aperturediameter")
+_MT1_SCALARS = {"dt": ("ms", 0.2), "aperturediameter": ("degrees", 0)}
 
 
 def load_crcns_mt1(path: PathLike, *, max_eye_offset: float | None = 3.0) -> Bunch:
@@ -81,8 +81,9 @@ def load_crcns_mt1(path: PathLike, *, max_eye_offset: float | None = 3.0) -> Bun
                 f"Found: {_describe(struct)}."
             )
         arrays[name] = value.astype(np.float64).reshape(shape)
-    for name in _MT1_SCALARS:
-        check_number(arrays[name].item(), f"In {path}, {name}", 0, strict=True)
+    for name, (unit, least) in _MT1_SCALARS.items():
+        what = f"In {path}, {name} ({unit})"
+        check_number(arrays[name].item(), what, least, strict=True)
 
     stimulus = np.hstack([arrays["opticflows"], arrays["aperturecenter"]])
     missing = ~np.isfinite(stimulus).all(axis=1)

@@ -9,6 +9,8 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import softmax
 from sklearn.utils import Bunch, check_random_state
 
+from rofl_sk._angles import warn_if_radians
+from rofl_sk._reporting import warn
 from rofl_sk._validation import check_memory, check_number, plain_arguments
 from rofl_sk.flow._fields import check_fields
 from rofl_sk.flow._stimuli import HYPERFLOW_COLUMNS
@@ -18,6 +20,7 @@ _HYPERFLOW_SPREAD = np.array([10, 10, 0.5, 0.5, 0.5, 0.5, 4, 4])
 _SURROUND_RATIO = 3.0
 _SPEED_OFFSET = 0.3  # deg/s; keeps the logarithm finite at rest
 _SEMISATURATION = 0.25
+_TOO_SLOW = 3.0  # deg/s: below every preference, and above flow in the models' range
 
 
 @plain_arguments
@@ -139,7 +142,8 @@ def simulate_mt_neurons(
     check_number(n_neurons, "n_neurons", 1, integer=True)
     check_number(n_repeats, "n_repeats", 1, integer=True)
     check_number(bin_width, "bin_width", 0, 10, strict=True)
-    check_number(fov, "fov", 0, strict=True)
+    warn_if_radians(check_number(fov, "fov", 0, strict=True), "fov")
+    _warn_if_slow(fields)
     n_bins = len(fields)
     check_memory(
         16.0 * n_bins * n_neurons * (n_repeats + 1 + 50 * bin_width),
@@ -163,6 +167,16 @@ def simulate_mt_neurons(
         neurons=neurons,
         simulated=True,
     )
+
+
+def _warn_if_slow(fields: np.ndarray) -> None:
+    speeds = np.hypot(fields[:, 0], fields[:, 1])
+    if speeds.any() and (fast := np.quantile(speeds[speeds > 0], 0.99)) < _TOO_SLOW:
+        warn(
+            f"flow is taken in degrees per second, but it hardly exceeds {fast:.3g}, "
+            "and the neurons prefer 4 to 32. Convert rad/s with np.degrees, or render "
+            "the stimulus with scale=1."
+        )
 
 
 def _draw_neurons(

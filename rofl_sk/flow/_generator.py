@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Bunch, Tags, check_random_state, gen_batches
 
+from rofl_sk._angles import check_fov
 from rofl_sk._arrays import (
     check_columns,
     check_numeric,
@@ -249,7 +250,7 @@ class ROFLGenerator(PlainParamsMixin, TransformerMixin, BaseEstimator):
             integer=True,
         )
         check_number(self.size, "size", 3, MAX_SIZE, integer=True)
-        check_number(self.fov, "fov (degrees)", 0, 90, strict=True)
+        check_fov(self.fov)
         check_number(self.object_radius, "object_radius", 0, strict=True)
         return World(
             self.category, self.n_objects, self.size, self.fov, self.object_radius

@@ -10,6 +10,7 @@ from scipy.ndimage import distance_transform_edt
 from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch, Tags, check_random_state, gen_batches
 
+from rofl_sk._angles import check_fov
 from rofl_sk._arrays import as_array, pixel_names
 from rofl_sk._validation import (
     PlainParamsMixin,
@@ -207,7 +208,7 @@ class NaturalFlowGenerator(PlainParamsMixin, BaseEstimator):
     def _check(self, n_samples: int) -> tuple[int, Retina, int]:
         check_number(n_samples, "n_samples", 1, integer=True)
         check_number(self.size, "size", 3, MAX_SIZE, integer=True)
-        check_number(self.fov, "fov (degrees)", 0, 90, strict=True)
+        check_fov(self.fov)
         check_option(self.gaze, "gaze", ("mixed", *GAZES))
         check_number(
             self.n_objects,

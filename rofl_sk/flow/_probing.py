@@ -8,11 +8,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import gen_batches
 
-from rofl_sk._arrays import as_array, pixel_names
+from rofl_sk._angles import warn_if_radians
+from rofl_sk._arrays import as_array, with_fitted_names
 from rofl_sk._reporting import warn
 from rofl_sk._validation import check_number, field_size, plain_arguments
 from rofl_sk.flow._fields import check_fields
-from rofl_sk.flow._stimuli import UniformMotion, find_columns, warn_if_radians
+from rofl_sk.flow._stimuli import UniformMotion, find_columns
 
 _NUDGE = 0.01  # of a field's root-mean-square speed; well above float32's rounding
 _CHUNK_VALUES = 2**22
@@ -100,13 +101,9 @@ class MotionTuning:
 
 def _respond(model: Any, fields: np.ndarray) -> np.ndarray:
     """Return the model's latents (n, n_latents) for flow in either layout."""
-    rows: Any = fields.reshape(len(fields), -1).astype(np.float32, copy=False)
-    names = getattr(model, "feature_names_in_", ())
-    if len(names) == rows.shape[1]:
-        pixels = pixel_names(field_size(rows.shape))
-        are_pixels = set(names) == set(pixels)  # which the model may have in any order
-        rows = pd.DataFrame(rows, columns=pixels if are_pixels else names)[names]
-    return as_array(model.transform(rows), "The model's output", np.float64)
+    rows = fields.reshape(len(fields), -1).astype(np.float32, copy=False)
+    latents = getattr(model, "transform", model)(with_fitted_names(model, rows))
+    return as_array(latents, "The model's output", np.float64).reshape(len(rows), -1)
 
 
 def motion_tuning(
@@ -120,8 +117,8 @@ def motion_tuning(
 
     Parameters
     ----------
-    model : fitted transformer
-        Anything whose ``transform`` takes rows of flow.
+    model : fitted transformer or callable
+        It gets rows of flow, and gives a row of latents for each.
     directions : array-like of shape (n_directions,), default=None
         In degrees. By default, every 15.
     speeds : array-like of shape (n_speeds,), default=None
@@ -175,8 +172,8 @@ def receptive_fields(model: Any, X: ArrayLike) -> np.ndarray:
 
     Parameters
     ----------
-    model : fitted transformer
-        Anything whose ``transform`` takes rows of flow.
+    model : fitted transformer or callable
+        It gets rows of flow, and gives a row of latents for each.
     X : array-like of shape (n, 2 * size * size) or (n, 2, size, size)
         Backgrounds, such as 30 training scenes. Each one costs ``2 * size * size``
         rows of ``transform``.
@@ -230,8 +227,8 @@ def preferred_flow(
 
     Parameters
     ----------
-    model : fitted transformer
-        Anything whose ``transform`` takes rows of flow.
+    model : fitted transformer or callable
+        It gets rows of flow, and gives a row of latents for each.
     X : array-like of shape (n, 2 * size * size) or (n, 2, size, size)
         Candidate fields, such as a few thousand training scenes.
     latent : int

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
+from rofl_sk._angles import check_fov, warn_if_radians
 from rofl_sk._arrays import (
     as_array,
     check_features,
@@ -18,7 +19,6 @@ from rofl_sk._arrays import (
     pixel_names,
 )
 from rofl_sk._fitting import atomic_fit
-from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin, allocate, check_number
 from rofl_sk.flow._fields import MAX_SIZE, check_scale
 from rofl_sk.flow._geometry import flow_basis, retinal_rays
@@ -67,19 +67,6 @@ def find_columns(labels: Iterable[Any], names: Sequence[str]) -> list[int]:
     return [i for (i,) in hits] if sorted(hits) == [[i] for i in own] else own
 
 
-def warn_if_radians(angles: np.ndarray, name: str) -> None:
-    """Warn of small angles that are round numbers of degrees if read as radians."""
-    angles = np.unique(angles[angles != 0])
-    if len(angles) < 2 or not np.pi / 4 <= np.abs(angles).max() <= 2 * np.pi + 1e-3:
-        return
-    halves = 2 * np.degrees(angles)
-    if np.allclose(halves, halves.round(), rtol=0, atol=1e-3):
-        warn(
-            f"{name} is taken in degrees, but its values from {angles[0]:.4g} to "
-            f"{angles[-1]:.4g} look like radians. Convert them with np.degrees."
-        )
-
-
 class _Stimulus(PlainParamsMixin, TransformerMixin, BaseEstimator, metaclass=ABCMeta):
     """A map from each row of parameters to one flow field."""
 
@@ -95,7 +82,7 @@ class _Stimulus(PlainParamsMixin, TransformerMixin, BaseEstimator, metaclass=ABC
 
     def _check_settings(self) -> None:
         check_number(self.size, "size", 3, MAX_SIZE, integer=True)
-        check_number(self.fov, "fov (degrees)", 0, 90, strict=True)
+        check_fov(self.fov)
 
     def _fit_scale(self, parameters: np.ndarray) -> float:
         return 1.0

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
+from rofl_sk._angles import check_fov
 from rofl_sk._arrays import pixel_names
 from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option
@@ -126,7 +127,7 @@ class WindowTransformer(PlainParamsMixin, TransformerMixin, BaseEstimator):
 
     def _window(self) -> Window:
         check_number(self.size, "size", 2, MAX_SIZE, integer=True)
-        check_number(self.fov, "fov (degrees)", 0, 90, strict=True)
+        check_fov(self.fov)
         check_number(self.pixels_per_degree, "pixels_per_degree", 0, strict=True)
         check_number(self.frame_rate, "frame_rate", 0, strict=True)
         check_option(self.projection, "projection", ["linear", "tangent"])

@@ -59,7 +59,7 @@ def test_spikes_are_poisson_and_agree_with_their_times():
 
 
 def test_a_seed_names_the_same_neurons_for_any_stimulus():
-    first = simulate_mt_neurons(np.ones((3, 18)), random_state=1)
+    first = simulate_mt_neurons(np.full((3, 18), 9), random_state=1)
     second = simulate_mt_neurons(np.zeros((9, 2, 5, 5)), n_repeats=2, random_state=1)
     assert_frame_equal(first.neurons, second.neurons)
 
@@ -68,7 +68,7 @@ def test_impossible_sizes_are_refused():
     with pytest.raises(ValueError, match="GiB"):
         make_hyperflow(10**12)
     with pytest.raises(ValueError, match="GiB"):
-        simulate_mt_neurons(np.ones((3, 18)), n_repeats=10**12)
+        simulate_mt_neurons(np.full((3, 18), 9), n_repeats=10**12)
 
 
 def test_narrow_integers_count_as_python_ones():
@@ -76,5 +76,17 @@ def test_narrow_integers_count_as_python_ones():
         make_hyperflow(np.uint8(250), smoothness=np.uint8(70), random_state=0),
         make_hyperflow(250, smoothness=70, random_state=0),
     )
-    cells = simulate_mt_neurons(np.ones((3, 18)), np.int8(2), n_repeats=np.uint8(255))
+    cells = simulate_mt_neurons(
+        np.full((3, 18), 9), np.int8(2), n_repeats=np.uint8(255)
+    )
     assert cells.repeats.shape == (255, 3, 2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_flow_in_the_models_units_warns_and_in_degrees_does_not():
+    stimulus = make_hyperflow(50, random_state=0)
+    simulate_mt_neurons(Hyperflow(scale=1).fit_transform(stimulus))
+    simulate_mt_neurons(np.zeros((2, 18)))
+    for scale in "auto", np.pi / 180:
+        with pytest.warns(UserWarning, match="degrees per second"):
+            simulate_mt_neurons(Hyperflow(scale=scale).fit_transform(stimulus))

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +6,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import FunctionTransformer
 
 from rofl_sk._arrays import pixel_names
+from rofl_sk.benchmark import record_physiology
 from rofl_sk.flow import (
     MotionTuning,
     ROFLGenerator,
@@ -93,14 +91,6 @@ def test_bad_input(X):
         MotionTuning([0, 180], [1], np.ones((1, 2, 3)))
 
 
-def test_flow_and_datasets_load_neither_torch_nor_matplotlib():
-    code = (
-        "import sys, rofl_sk.flow, rofl_sk.datasets; "
-        "assert not {'torch', 'matplotlib', 'pynwb'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
 def test_a_model_fitted_on_sorted_columns_is_probed_in_its_own_order():
     X = np.random.default_rng(0).normal(size=(30, 242))
     table = pd.DataFrame(X, columns=pixel_names(11)).sort_index(axis=1)
@@ -108,6 +98,13 @@ def test_a_model_fitted_on_sorted_columns_is_probed_in_its_own_order():
     assert_allclose(*(motion_tuning(model).responses for model in models), atol=1e-5)
     fields = receptive_fields(models[0], X[:1]), receptive_fields(models[1], table[:1])
     assert_allclose(*fields, atol=1e-4)
+    spirals = (record_physiology(model, size=11).spiral for model in models)
+    assert_allclose(*spirals, atol=1e-5)
+
+
+def test_a_plain_function_is_probed_too():
+    gains = receptive_fields(lambda X: 3 * X[:, 5], np.ones((1, 18)))
+    assert_allclose(gains.ravel(), 3 * np.eye(9)[5], atol=1e-4)
 
 
 def test_a_masked_response_leaves_its_neuron_undefined():

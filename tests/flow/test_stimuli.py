@@ -117,12 +117,29 @@ def test_columns_may_come_in_any_order_at_any_time(names):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error")
 def test_radians_warn_and_small_angles_in_degrees_do_not():
-    for degrees in np.arange(0, 360, 22.5), [-90, 0, 90]:
+    rng = np.random.default_rng(0)
+    for degrees in (
+        np.arange(0, 360, 22.5),
+        [-90, 0, 90],
+        [45],
+        rng.uniform(0, 360, 300),
+    ):
         with pytest.warns(UserWarning, match="look like radians"):
             HeadingFlow().fit(np.radians(degrees)[:, None])
-    for degrees in [-6, -3, 0, 3, 6], [-2.56, -1.02, 0.41], np.geomspace(0.1, 6, 9):
+    small = [-6, -3, 0, 3, 6], [-2.56, -1.02, 0.41], np.geomspace(0.1, 6, 9), [1e-9]
+    for degrees in *small, np.linspace(-3, 3, 61), rng.uniform(-5, 5, 300):
         HeadingFlow().fit(np.c_[degrees])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_field_of_view_in_radians_warns_and_a_narrow_one_does_not():
+    for fov in np.pi / 4, np.radians(15), np.float32(np.radians(22.5)):
+        with pytest.warns(UserWarning, match="fov is taken in degrees"):
+            HeadingFlow(fov=fov).fit([[0]])
+    for fov in np.arange(1, 130) / 20:
+        HeadingFlow(fov=fov).fit([[0]])
 
 
 def test_a_search_finds_the_aperture():
