@@ -1,5 +1,6 @@
 """What the five autoencoders have in common as scikit-learn estimators."""
 
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,16 +9,29 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._storage import PathLike, load_model, save_model
-from rofl_sk._validation import check_number
-from rofl_sk.vae._runner import Runner
-from rofl_sk.vae.networks import Architecture, read_blueprint
-from rofl_sk.vae.training._checkpoint import FORMAT_VERSION, export_net, import_net
-from rofl_sk.vae.training._data import Fields, as_array, check_values
+from rofl_sk._arrays import (
+    as_array,
+    check_columns,
+    column_labels,
+    in_pixel_order,
+    match_columns,
+    pixel_names,
+)
+from rofl_sk._fitting import atomic_fit
+from rofl_sk._paths import PathLike
+from rofl_sk._pretrained import PretrainedMixin
+from rofl_sk._storage import load_model, save_model
+from rofl_sk._validation import PlainParamsMixin, check_number
+from rofl_sk.vae._saving import restore_net
+from rofl_sk.vae.networks import Architecture, UnknownNetworkError, read_blueprint
+from rofl_sk.vae.training._checkpoint import FORMAT_VERSION, as_json, export_net
+from rofl_sk.vae.training._data import Fields, as_rows, check_values
 from rofl_sk.vae.training._hardware import find_device
 from rofl_sk.vae.training._net import VAENet
+from rofl_sk.vae.training._runner import Runner
+from rofl_sk.vae.training._speeds import check_speed
 from rofl_sk.vae.training._train import private_random_state, train
 
 RandomState = int | np.random.RandomState | None
@@ -32,12 +46,15 @@ def _is_portable(name: str, value: Any) -> bool:
     return name not in ("callbacks", "checkpoint_dir", "distributed")
 
 
-class BaseAutoencoder(TransformerMixin, BaseEstimator):
+class BaseAutoencoder(
+    PretrainedMixin, PlainParamsMixin, TransformerMixin, BaseEstimator
+):
     """An encoder and a decoder of flow. `CNVAETransformer` explains the settings."""
 
     _latents: ClassVar[str]
 
     net_: VAENet
+    _column_labels: pd.Index | None = None
 
     def __init__(
         self,
@@ -72,6 +89,7 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
         self.verbose = verbose
         self.architecture_params = architecture_params
 
+    @atomic_fit
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Train a new model on flow.
 
@@ -82,9 +100,9 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
         y : ignored
             The model never sees the factors.
         """
-        self._adopt(self._train(X), X)
-        return self
+        return self._fit_anew(X)
 
+    @atomic_fit
     def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Train for one pass over `X`, going on from the present model.
 
@@ -94,22 +112,84 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
         play no part. On a new model, the first call sets the fast network's front
         end for good, so give it 2,000 fields or more.
         """
-        if hasattr(self, "net_"):
-            self._check_names(X)
-            self._adopt(self._train(X, endless=True, previous=self.net_))
-        else:
-            self._adopt(self._train(X, endless=True), X)
+        if not hasattr(self, "net_"):
+            return self._fit_anew(X, endless=True)
+        self._adopt(self._train(X, endless=True, previous=self.net_))
         return self
 
-    def _train(self, X: ArrayLike, **options: Any) -> VAENet:
-        if isinstance(X, pd.DataFrame):  # refuse mixed column names before training
-            validate_data(BaseEstimator(), X, skip_check_array=True)
-        return train(self.get_params(deep=False), self._latents, X, **options)
+    @atomic_fit
+    def fine_tune(
+        self,
+        X: ArrayLike,
+        *,
+        max_time: float | None = 60.0,
+        max_epochs: int | None = None,
+        batch_size: int | None = None,
+        lr: float | None = None,
+    ) -> Self:
+        """Adapt a fitted or shipped model to your own flow, in about a minute.
+
+        It runs a whole, short schedule from the present weights, by the `tuning`
+        recipe of the network's :class:`Family`. The four keywords stand in for the
+        settings of the same names, which are those of `fit`. If it fails or is
+        interrupted, the model stays as it was. `history_` describes this run alone.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, 2 * size * size) or (n, 2, size, size)
+            Flow fields of the model's size.
+        max_time : float or None, default=60.0
+            Seconds into which the schedule is fitted. None gives a repeatable result,
+            from `max_epochs` or else the recipe's number of steps.
+        max_epochs : int, default=None
+            Passes over `X`. The schedule follows whichever limit comes sooner.
+        batch_size : int, default=None
+            Fields in a step. None takes the recipe's.
+        lr : float, default=None
+            The peak learning rate. None takes the recipe's.
+
+        Examples
+        --------
+        >>> from rofl_sk import CNVAETransformer, ROFLGenerator
+        >>> X, _ = ROFLGenerator(random_state=0).sample(200)
+        >>> model = CNVAETransformer.from_pretrained("fixate-1")
+        >>> model.fine_tune(X, max_epochs=2).history_["epoch"].tolist()
+        [1, 2]
+        """
+        check_is_fitted(self)
+        schedule = {
+            "max_time": max_time,
+            "max_epochs": max_epochs,
+            "batch_size": batch_size,
+            "lr": lr,
+        }
+        self._adopt(self._train(X, schedule, previous=self.net_))
+        return self
+
+    def _fit_anew(self, X: ArrayLike, **options: Any) -> Self:
+        self._leave_pretrained()
+        X = in_pixel_order(X)
+        if column_labels(X) is not None:  # refuse mixed column names before training
+            check_columns(BaseEstimator(), X, reset=True)
+        self._adopt(self._train(X, **options), X)
+        return self
+
+    def _train(
+        self, X: ArrayLike, changes: dict[str, Any] | None = None, **options: Any
+    ) -> VAENet:
+        if options.get("previous"):
+            X = self._in_fitted_order(X)
+        settings = self.get_params(deep=False) | (changes or {})
+        return train(settings, self._latents, X, **options)
 
     def _adopt(self, net: VAENet, X: ArrayLike | None = None) -> None:
-        """Set the fitted attributes, all at once, so that a failed fit leaves none."""
+        """Set the fitted attributes, with the columns of `X` if it is given."""
         if X is not None:
-            validate_data(self, X, skip_check_array=True)
+            check_columns(self, X, reset=True)
+        quiet = {"callbacks": None, "checkpoint_dir": None}
+        net.trainer_ = partial(
+            train, self.get_params(deep=False) | quiet, self._latents
+        )
         sizes = net.module_.group_sizes
         self.net_ = net
         self.n_features_in_ = 2 * net.blueprint_.size**2
@@ -118,11 +198,17 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
             columns="batches", errors="ignore"
         )
 
-    def _check_names(self, X: ArrayLike) -> None:
-        """Check the shape first, for its clearer message, then the column names."""
-        shape = np.shape(X) if hasattr(X, "shape") else ()
-        if shape[1:] == (self.n_features_in_,):
-            validate_data(self, X, reset=False, skip_check_array=True)
+    def _in_fitted_order(self, X: Any) -> Any:
+        """Check the columns of `X` against those of `fit`, and put them in order."""
+        labels, names = column_labels(X), getattr(self, "feature_names_in_", None)
+        if getattr(X, "shape", ())[1:] != (self.n_features_in_,):
+            return X  # `Fields` has the clearer message for a wrong shape
+        if not np.array_equal(labels, names):  # format 1 may hold another order
+            X = in_pixel_order(X)
+        ours = np.array_equal(column_labels(X), pixel_names(self.net_.blueprint_.size))
+        if names is not None or not ours:
+            X = check_columns(self, X, reset=False)
+        return as_rows(X)
 
     def _runner(self) -> Runner:
         check_is_fitted(self)
@@ -130,8 +216,10 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
         return Runner(self.net_.module_, self.net_.blueprint_, device)
 
     def _fields(self, X: ArrayLike) -> Fields:
-        self._check_names(X)
-        return Fields(X, self.net_.blueprint_.size)
+        blueprint = self.net_.blueprint_
+        fields = Fields(self._in_fitted_order(X), blueprint.size)
+        check_speed(fields, self.net_.speeds, blueprint.family.speed_range)
+        return fields
 
     def transform(self, X: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
         """Return the latents: the posterior's means, passed down every level.
@@ -152,7 +240,11 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
         """Decode latents (n, n_latents) into flow (n, 2 * size * size)."""
-        runner, latents = self._runner(), as_array(X)
+        runner, names = self._runner(), self.get_feature_names_out()
+        labels = column_labels(X)
+        if labels is not None and labels.isin(names).any():
+            X = match_columns(X, names, "X")
+        latents = as_rows(X)
         if latents.shape[1:] != self.latent_groups_.shape:
             raise ValueError(
                 f"Latents must have shape (n, {len(self.latent_groups_)}); "
@@ -189,8 +281,8 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
                     f"{names[0]!r} to {names[-1]!r}."
                 )
             latent = names.index(latent)
-        check_number(latent, "latent", 0, len(names) - 1, integer=True)
-        steps = np.asarray(values, dtype=float)
+        latent = check_number(latent, "latent", 0, len(names) - 1, integer=True)
+        steps = as_array(values, "values", float)
         if steps.ndim != 1 or not steps.size:
             raise ValueError(f"values must have shape (n_values,); got {steps.shape}.")
         check_values(steps[:, None], "values")
@@ -213,6 +305,11 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
     ) -> np.ndarray:
         """Name each latent by its group and its place there, as ``group0_z3``."""
         check_is_fitted(self)
+        names_in = getattr(self, "feature_names_in_", None)
+        if input_features is not None and not np.array_equal(input_features, names_in):
+            input_features = in_pixel_order(
+                pd.DataFrame(columns=input_features)
+            ).columns
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # checks them
         sizes = np.bincount(self.latent_groups_)
         names = [f"group{g}_z{i}" for g, n in enumerate(sizes) for i in range(n)]
@@ -230,6 +327,8 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
         params = self.get_params(deep=False)
         state["params"] = {k: v for k, v in params.items() if _is_portable(k, v)}
         state["feature_names"] = getattr(self, "feature_names_in_", None)
+        if self._column_labels is not None and state["feature_names"] is None:
+            state["columns"] = as_json(self._column_labels.tolist())
         save_model(path, self._kind(), FORMAT_VERSION, state, arrays)
 
     @classmethod
@@ -253,17 +352,32 @@ class BaseAutoencoder(TransformerMixin, BaseEstimator):
             blueprint = read_blueprint(state["blueprint"], architecture)
             chosen = {"architecture": architecture or blueprint.family.name}
             model = cls(**chosen | state["params"])
-            model._adopt(import_net(blueprint, state, arrays))
-            if state["feature_names"] is not None:
-                model.feature_names_in_ = np.array(state["feature_names"], dtype=object)
-        except (KeyError, TypeError, RuntimeError) as error:
+            model._adopt(restore_net(path, blueprint, state, arrays))
+            model._name_columns(state["feature_names"], state.get("columns"))
+        except UnknownNetworkError as error:
+            raise ValueError(f"{path} {error}") from None
+        except (
+            LookupError,
+            TypeError,
+            AttributeError,
+            ValueError,
+            RuntimeError,
+        ) as error:
             raise ValueError(
                 f"{path} is damaged: its settings and weights do not make a "
-                f"{cls._kind()}."
+                f"{cls._kind()} ({str(error)[:200]})."
             ) from error
-        except LookupError as error:
-            raise ValueError(f"{path} {error}") from None
+        model._is_pretrained = True
         return model
+
+    def _name_columns(self, names: list[str] | None, labels: list[Any] | None) -> None:
+        """Restore the columns of `fit`: `names` are strings, and `labels` are not."""
+        if names is not None:
+            self.feature_names_in_ = np.array(names, dtype=object)
+        columns = names or labels
+        self._column_labels = columns and pd.Index(  # JSON has made lists of tuples
+            [tuple(label) if isinstance(label, list) else label for label in columns]
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -338,8 +452,8 @@ class BaseVAE(BaseAutoencoder):
         X : float32 ndarray of shape (n_samples, 2 * size * size)
         """
         runner = self._runner()
-        check_number(n_samples, "n_samples", 1, integer=True)
-        check_number(temperature, "temperature", 0)
+        n_samples = check_number(n_samples, "n_samples", 1, integer=True)
+        temperature = check_number(temperature, "temperature", 0)
         seed = self.random_state if random_state is None else random_state
         return runner.sample(n_samples, temperature, private_random_state(seed))
 

@@ -10,7 +10,7 @@ from rofl_sk.vae.networks import make_blueprint
 from rofl_sk.vae.networks.published._authors import read_checkpoint
 from rofl_sk.vae.training._net import make_net
 
-_PRETRAINED = ("fixate-1",)
+_SUFFIX = ".safetensors"
 
 
 class CNVAETransformer(BaseVAE):
@@ -43,13 +43,15 @@ class CNVAETransformer(BaseVAE):
     lr : float, default=None
         The peak learning rate: 0.01 for the fast network, 0.002 for the published.
     device : str, default="auto"
-        "cpu", "cuda" or such as "cuda:1". "auto" takes a CUDA GPU if there is one. A
+        "cpu", "cuda" or such as "cuda:1". "auto" takes a CUDA GPU if one works. A
         fitted model runs on the CPU wherever its GPU is missing.
     precision : {"auto", "float32", "bfloat16"}, default="auto"
         The precision of training. "auto" takes bfloat16 only on hardware that has
         it. Every other method works in float32.
     compile : bool or "auto", default="auto"
-        Whether to train through ``torch.compile``. "auto" does so for `fit` on a GPU.
+        Whether to train through ``torch.compile``. "auto" does so on a GPU, for 20,000
+        steps or more and no `max_time` under 20 minutes. Compiling does not count
+        against `max_time`. If it fails, training goes on uncompiled, with a warning.
     distributed : bool, default=False
         Share each batch among the processes of torch's default process group. Each
         process calls `fit` with the same `X`, and ends with the same model.
@@ -57,8 +59,9 @@ class CNVAETransformer(BaseVAE):
         A folder for a checkpoint, written after each epoch and each minute. A later
         `fit` with the same settings and data resumes from it, to the same result.
     callbacks : list of skorch callbacks, default=None
-        Called after the built-in ones. The history has no rows for single batches.
-        ``EarlyStopping``, ``LRScheduler`` and ``ProgressBar`` are refused.
+        Called after the built-in ones. Those that cannot work here are refused before
+        training, and one that fails later is dropped with a warning. See
+        :ref:`callbacks <vae-callbacks>`.
     random_state : int, RandomState instance or None, default=None
         Fixes the initial weights, the order of the batches and the noise.
     verbose : int, default=0
@@ -70,7 +73,8 @@ class CNVAETransformer(BaseVAE):
     Attributes
     ----------
     net_ : skorch.NeuralNet
-        The fitted net. The torch module is ``net_.module_``.
+        The fitted net. The torch module is ``net_.module_``, and ``net_.predict``
+        returns reconstructions.
     latent_groups_ : ndarray of shape (n_latents,)
         Each latent's group, with 0 for the top one.
     latent_kl_ : ndarray of shape (n_latents,)
@@ -106,9 +110,13 @@ class CNVAETransformer(BaseVAE):
         >>> CNVAETransformer.from_pretrained("fixate-1").sample(3).shape
         (3, 578)
         """
-        check_option(name, "name", _PRETRAINED)
-        file = resources.files("rofl_sk.vae") / f"{name}.safetensors"
-        with resources.as_file(file) as path:
+        shipped = {
+            file.name.removesuffix(_SUFFIX): file
+            for file in resources.files("rofl_sk.vae").iterdir()
+            if file.name.endswith(_SUFFIX)
+        }
+        check_option(name, "name", sorted(shipped))
+        with resources.as_file(shipped[name]) as path:
             return cls.load(path)
 
     @classmethod
@@ -137,6 +145,7 @@ class CNVAETransformer(BaseVAE):
         net.module_.load_state_dict(weights)
         model = cls(architecture="paper", architecture_params=params)
         model._adopt(net)
+        model._is_pretrained = True
         return model
 
 

@@ -1,7 +1,11 @@
 import errno
+import json
 import os
 import pickle
 import zlib
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +31,7 @@ def test_a_saved_model_comes_back_whole(name, X, quick, tmp_path):
     model.save(tmp_path / "model")
     loaded = type(model).load(tmp_path / "model")
     assert loaded.get_params() == model.get_params()
-    assert vars(loaded).keys() == vars(model).keys()
+    assert vars(loaded).keys() - {"_is_pretrained"} == vars(model).keys()
     assert_array_equal(loaded.feature_names_in_, model.feature_names_in_)
     assert_array_equal(loaded.transform(frame), model.transform(frame))
     pd.testing.assert_frame_equal(loaded.history_, model.history_)
@@ -64,6 +68,67 @@ def test_a_cut_off_file_is_refused(seed, fitted, tmp_path):
     size = path.stat().st_size
     os.truncate(path, int(size ** np.random.default_rng(seed).random()) - 1)
     with pytest.raises(ValueError, match="cut off"):
+        CNVAETransformer.load(path)
+
+
+def alter(content, rng):
+    """Flip, zero, drop or repeat some bytes, in the header as often as after it."""
+    content, n = bytearray(content), int(rng.choice([1, 1, 8, 4096]))
+    header = 8 + int.from_bytes(content[:8], "little")
+    at = int(rng.integers(header if rng.random() < 0.5 else len(content)))
+    old = bytes(content[at : at + n])
+    flipped = bytes(byte ^ (1 << int(rng.integers(8))) for byte in old)
+    content[at : at + n] = [flipped, bytes(len(old)), b"", 2 * old][rng.integers(4)]
+    return content
+
+
+def test_an_altered_file_gives_the_same_latents_or_is_refused(X, fitted, tmp_path):
+    path, rng, refused = tmp_path / "model", np.random.default_rng(0), 0
+    fitted.save(path)
+    content = path.read_bytes()
+    for _ in range(300):
+        path.write_bytes(alter(content, rng))
+        try:
+            model = CNVAETransformer.load(path)
+        except ValueError:
+            refused += 1
+        else:
+            assert_array_equal(model.transform(X), fitted.transform(X))
+    assert refused > 280
+
+
+def format_1_parts():
+    path = FIXTURES / "CNVAETransformer.safetensors"
+    with safetensors.safe_open(path, "numpy") as file:
+        return json.loads(file.metadata()["rofl_sk"]), safetensors.numpy.load_file(path)
+
+
+@pytest.mark.parametrize("value", [None, -1, 10**6, 1e400, "fast!", [], {}])
+def test_odd_settings_in_format_1_are_refused_or_harmless(value, tmp_path):
+    """These files have no checksum, so the values themselves must be checked."""
+    expected, path = np.load(FIXTURES / "expected.npz"), tmp_path / "model"
+    settings = format_1_parts()[0]["settings"]
+    places = [(key,) for key in settings] + [("clock", "seed"), ("history", 0)]
+    places += [("blueprint", key) for key in settings["blueprint"]]
+    for *parents, key in places:
+        header, arrays = format_1_parts()
+        reduce(getitem, parents, header["settings"])[key] = value
+        safetensors.numpy.save_file(arrays, path, {"rofl_sk": json.dumps(header)})
+        with suppress(ValueError):
+            Z = CNVAETransformer.load(path).transform(expected["X"])
+            assert_allclose(Z, expected["CNVAETransformer_latents"], atol=1e-3)
+
+
+def test_damaged_weights_in_format_1_are_reported(tmp_path):
+    (header, arrays), path = format_1_parts(), tmp_path / "model"
+    metadata = {"rofl_sk": json.dumps(header)}
+    arrays["weights/flow_b.weight"].flat[100:164] = 0
+    safetensors.numpy.save_file(arrays, path, metadata)
+    with pytest.warns(UserWarning, match="flow_b.weight holds a block of zeros"):
+        CNVAETransformer.load(path)
+    arrays["weights/mask.bias"][0] = np.nan
+    safetensors.numpy.save_file(arrays, path, metadata)
+    with pytest.raises(ValueError, match=r"is damaged.*mask.bias"):
         CNVAETransformer.load(path)
 
 

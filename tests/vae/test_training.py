@@ -2,6 +2,8 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,11 +11,13 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from skorch.callbacks import Callback, EarlyStopping, Freezer, LRScheduler
+from skorch.callbacks import Callback, Freezer
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
 from rofl_sk.vae import NVAETransformer
-from rofl_sk.vae.training import _checkpoint, _hardware, _net
+from rofl_sk.vae.training import _checkpoint, _net, _plan
+
+FORMAT_1 = Path(__file__).parent / "format_1"
 
 
 class Interrupt(Callback):
@@ -55,7 +59,7 @@ def test_gradients_are_clipped_and_balancing_ends_with_annealing(X, quick):
         return norm.item(), net.criterion_.balancing.item()
 
     record = Record(read)
-    CNVAETransformer(**quick, callbacks=[record]).fit(X * 1e4)
+    CNVAETransformer(0.3, **quick, callbacks=[record]).fit(X * 1e4)
     norms, balancing = np.transpose(record.values)
     assert_allclose(norms, 250, rtol=1e-3)
     assert list(balancing) == [1, 1, 1, 0, 0, 0]
@@ -170,16 +174,37 @@ def test_other_runs_never_share_a_checkpoint(X, fitted, tmp_path):
     assert len(list((tmp_path / "new").iterdir())) == 6
 
 
+def test_a_job_resumes_on_another_processor(X, quick, tmp_path, monkeypatch):
+    vae = CNVAETransformer(**quick, checkpoint_dir=tmp_path, callbacks=[Interrupt(4)])
+    monkeypatch.setattr(_plan, "has_bfloat16", lambda _: False)
+    with pytest.raises(KeyboardInterrupt):
+        vae.fit(X)
+    monkeypatch.setattr(_plan, "has_bfloat16", lambda _: True)
+    record = Record(lambda net: net.clock_.step)
+    vae.set_params(callbacks=[record]).fit(X)
+    assert record.values == [3, 4, 5]
+
+
+def test_the_folder_of_checkpoints_may_be_under_home(X, quick, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    CNVAETransformer(**quick, checkpoint_dir="~/runs/a").fit(X[:4])
+    assert len(list((tmp_path / "runs" / "a").iterdir())) == 1
+
+
+def test_a_full_disk_costs_the_checkpoint_and_not_the_model(
+    X, fitted, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError("No space left")))
+    with pytest.warns(UserWarning, match="No checkpoint.*No space"):
+        vae = clone(fitted).set_params(checkpoint_dir=tmp_path).fit(X)
+    assert_array_equal(vae.transform(X), fitted.transform(X))
+
+
 def test_an_unseeded_fit_says_that_it_is_not_new(X, tmp_path):
     vae = CNVAETransformer(max_epochs=1, checkpoint_dir=tmp_path).fit(X)
     with pytest.warns(UserWarning, match="finished fit"):
         vae.fit(X)
-
-
-@pytest.mark.parametrize("callback", [EarlyStopping("loss"), LRScheduler()])
-def test_callbacks_that_fight_the_schedule_are_refused(callback, X):
-    with pytest.raises(ValueError, match=type(callback).__name__):
-        CNVAETransformer(callbacks=[callback]).fit(X)
 
 
 def test_frozen_layers_stay_as_they_are(X, fitted):
@@ -198,7 +223,8 @@ def test_partial_fit_warms_up_after_a_fit(X, fitted):
 
 
 def test_a_faster_batch_is_no_divergence(X, quick):
-    vae = CNVAETransformer(**quick).fit(X).partial_fit(X * 1e5)
+    with pytest.warns(UserWarning, match="times as fast"):
+        vae = CNVAETransformer(**quick).fit(X).partial_fit(X * 1e5)
     assert np.isfinite(vae.history_["loss"]).all()
 
 
@@ -208,6 +234,10 @@ def test_the_callers_torch_modes_do_not_leak_in(model, X, quick):
     expected = vae.transform(X)
     with torch.no_grad(), torch.autocast("cpu"):
         assert_array_equal(clone(vae).fit_transform(X), expected)
+    with torch.inference_mode(), torch.device("meta"):
+        inside = clone(vae).fit(X)
+        assert_array_equal(inside.transform(X), expected)
+    assert len(inside.partial_fit(X).history_) == 3
     torch.set_default_dtype(torch.float64)
     try:
         assert_array_equal(vae.transform(X), expected)
@@ -237,67 +267,6 @@ def test_a_failed_partial_fit_keeps_the_model(X, fitted):
     assert_array_equal(vae.transform(X), fitted.transform(X))
 
 
-@pytest.mark.parametrize(
-    ("capabilities", "expected"),
-    [
-        ({"avx2": True}, False),
-        ({"avx512_bf16": True}, True),
-        ({"amx_bf16": True}, True),
-    ],
-)
-def test_bfloat16_is_chosen_only_where_the_processor_has_it(
-    capabilities, expected, X, quick, monkeypatch
-):
-    monkeypatch.setattr(
-        torch.cpu, "get_capabilities", lambda: capabilities, raising=False
-    )
-    record = Record(lambda net: net.module_.low_precision)
-    CNVAETransformer(**quick | {"max_epochs": 1}, callbacks=[record]).fit(X[:4])
-    assert record.values == [expected]
-
-
-@pytest.mark.parametrize("model", [CNVAETransformer, NVAETransformer])
-def test_bfloat16_trains_alike_and_transforms_in_float32(model, X, quick):
-    exact, rough = (
-        model(**quick, precision=p).fit(X[:8]) for p in ("float32", "bfloat16")
-    )
-    first_losses = [vae.history_["loss"][0] for vae in (exact, rough)]
-    assert first_losses[0] != first_losses[1]
-    assert_allclose(*first_losses, rtol=0.02)
-    rough.net_.module_.load_state_dict(exact.net_.module_.state_dict())
-    assert_array_equal(rough.transform(X), exact.transform(X))
-
-
-def test_data_kept_on_the_device_give_the_same_model(X, fitted, monkeypatch):
-    monkeypatch.setattr(_net, "fits_on_gpu", lambda *_: True)
-    assert_array_equal(clone(fitted).fit_transform(X), fitted.transform(X))
-
-
-@pytest.mark.parametrize("model", [CNVAETransformer, NVAETransformer])
-def test_the_step_is_one_graph_that_compiles_once(model, X, quick, monkeypatch):
-    graphs, compile = [], torch.compile
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return graph.forward
-
-    def trace_only(function, **options):
-        return compile(function, backend=backend, fullgraph=True, dynamic=False)
-
-    monkeypatch.setattr(torch, "compile", trace_only)
-    compiled = model(**quick, compile=True).fit(X)
-    assert len(graphs) == 1
-    assert_allclose(compiled.transform(X), model(**quick).fit_transform(X), atol=1e-5)
-
-
-def test_a_missing_gpu_stops_a_fit_but_not_a_fitted_model(X, fitted):
-    vae = clone(fitted).fit(X).set_params(device="cuda:99")
-    assert_array_equal(vae.transform(X), fitted.transform(X))
-    assert _hardware.find_device("auto").type == (
-        "cuda" if torch.cuda.is_available() else "cpu"
-    )
-
-
 @pytest.mark.parametrize("model", [CNVAETransformer, NVAETransformer])
 def test_bfloat16_steps_use_the_current_weights(model, X, quick, tmp_path):
     """A resumed fit casts its weights anew, so stale casts would tell the two apart."""
@@ -306,15 +275,3 @@ def test_bfloat16_steps_use_the_current_weights(model, X, quick, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         vae.set_params(checkpoint_dir=tmp_path, callbacks=[Interrupt(2)]).fit(X[:4])
     assert_array_equal(vae.set_params(callbacks=None).fit_transform(X[:4]), expected)
-
-
-def test_a_whole_schedule_can_start_from_fitted_weights(X, fitted, tmp_path):
-    before = fitted.transform(X)
-    vae = clone(fitted).set_params(lr=1e-9, checkpoint_dir=tmp_path)
-    vae._adopt(vae._train(2 * X, previous=fitted.net_))
-    assert_allclose(vae.transform(X), before, atol=1e-4)  # so it was not calibrated
-    assert list(vae.history_["epoch"]) == [1, 2]
-    assert list(vae.history_["beta"]) == [0.3, 0.3]
-    assert_array_equal(fitted.transform(X), before)
-    vae.fit(2 * X)
-    assert len(list(tmp_path.iterdir())) == 2

@@ -18,6 +18,10 @@ FAMILIES = {family.name: family for family in (FAST, GENERAL, PAPER, SEPARABLE)}
 Architecture = str | type[Network] | Family
 
 
+class UnknownNetworkError(Exception):
+    """A file holds another network than those at hand."""
+
+
 def find_family(architecture: Architecture, latents: str) -> Family:
     """Return the record for an estimator's `architecture`."""
     if isinstance(architecture, type) and issubclass(architecture, Network):
@@ -87,7 +91,7 @@ def read_blueprint(saved: dict[str, Any], own: Architecture | None) -> Blueprint
     """Undo `Blueprint.describe`. A user's `own` network is never found by its name."""
     name, latents = saved["architecture"], saved["latents"]
     if own is None and name not in FAMILIES:
-        raise LookupError(
+        raise UnknownNetworkError(
             f"holds a network named {name!r}, which is not one of this release's. No "
             "code is run from a file, so give its class or Family to load() as "
             "`architecture`."
@@ -95,6 +99,8 @@ def read_blueprint(saved: dict[str, Any], own: Architecture | None) -> Blueprint
     architecture = name if own is None else own
     family = find_family(architecture, latents)
     if family.name != name:
-        raise LookupError(f"holds a network named {name!r}, not {family.name!r}.")
+        raise UnknownNetworkError(
+            f"holds a network named {name!r}, not {family.name!r}."
+        )
     params = saved.get("params", family.format_1.get(latents))
     return make_blueprint(latents, architecture, saved["size"], params)

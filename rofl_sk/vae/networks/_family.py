@@ -58,6 +58,10 @@ class Recipe:
         ``optimizer(network, lr)`` returns a torch optimiser. The schedule sets each
         group's rate, times its ``"lr_scale"`` if it has one. None is SOAP, with a
         weight decay of 0.01.
+    speed : float, default=0.7
+        The speed of the data that `beta` suits, as :ref:`units <vae-units>` defines
+        it. `fit` warns of data five times faster or slower. Give None if the loss does
+        not depend on the scale of the flow.
 
     Examples
     --------
@@ -79,6 +83,7 @@ class Recipe:
     max_grad_norm: float = 250.0
     precision: str = "auto"
     optimizer: Callable[[Network, float], torch.optim.Optimizer] | None = None
+    speed: float | None = 0.7
 
     def __post_init__(self) -> None:
         check_number(self.beta, "beta", 0)
@@ -116,7 +121,7 @@ class Family:
     recipe : Recipe, default=Recipe()
         The defaults of training from nothing.
     tuning : Recipe, default=None
-        Those of training on from fitted weights. None is `recipe` without annealing.
+        Those of `fine_tune`. None is `recipe` without annealing.
     bytes_per_field : callable, default=that of a small dense network
         About what a step needs for each field of its batch. It is given an object
         with the attributes ``latents``, ``size`` and ``params``.
@@ -131,6 +136,9 @@ class Family:
         then seeded for each step, and put back afterwards.
     slow_on_cpu : bool, default=False
         Whether a fit on the CPU should estimate its time, and warn if that is long.
+    speed_range : (float, float), default=(0.025, 5.0)
+        The multiples of its training speed at which a fitted network is still sound.
+        Outside them, its methods warn that the units may be wrong.
     format_1 : dict, default={}
         For each kind of latents, the keywords that a file of format 1 implies. Only
         the library's own families have such files.
@@ -152,6 +160,7 @@ class Family:
     threads: int | None = None
     draws_noise: bool = True
     slow_on_cpu: bool = False
+    speed_range: tuple[float, float] = (0.025, 5.0)
     format_1: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -182,8 +191,8 @@ class Blueprint(NamedTuple):
     def construct(self) -> Network:
         return self.family.networks[self.latents](self.size, **self.params)
 
-    def check_memory(self, batch_size: int) -> None:
-        """Refuse a network or a batch that is past the limit."""
+    def check_memory(self, batch_size: int, limit: int | None = None) -> None:
+        """Refuse a network or a batch that needs more memory than there is."""
         n_bytes = batch_size * self.bytes_per_field + 1_000 * self.size**2
         if self.family.weight_bytes:
             n_bytes += self.family.weight_bytes(self)
@@ -192,6 +201,7 @@ class Blueprint(NamedTuple):
             f"Training architecture={self.family.name!r} on batches of {batch_size} "
             f"fields of size {self.size}",
             "Lower batch_size, or cut the fields into patches.",
+            limit=limit,
         )
 
     def build(self, seed: int) -> Network:

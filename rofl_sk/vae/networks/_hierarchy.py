@@ -162,6 +162,10 @@ class Network(nn.Module, ABC):
     def calibrate(self, flow: Tensor) -> None:
         """Set whatever is taken from a sample of the data before training starts."""
 
+    def _calibrated_speeds(self) -> Tensor | None:
+        """Bounds on the training data's speed, for files that do not record it."""
+        return None
+
     @abstractmethod
     def encode(self, flow: Tensor) -> Any:
         """Return the evidence from which `descend` forms the posterior."""

@@ -1,6 +1,5 @@
 """The training recipe and its reports, as skorch callbacks."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from skorch.callbacks import Callback
 from torch import Tensor
 from tqdm import tqdm
 
+from rofl_sk._reporting import warn
 from rofl_sk.vae.networks._hierarchy import Terms
 from rofl_sk.vae.training._net import VAENet
 from rofl_sk.vae.training._schedule import annealed_beta, is_annealing, learning_rate
@@ -185,6 +185,6 @@ class TimeEstimate(Callback):
             )
             if left > 600:
                 remedy = "Use a GPU, max_time or architecture='fast' to shorten it."
-                warnings.warn(f"{message} {remedy}", stacklevel=2)
+                warn(f"{message} {remedy}")
             elif self.verbose:
                 tqdm.write(message)

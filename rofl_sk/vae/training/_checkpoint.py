@@ -1,19 +1,27 @@
-"""A net's state as plain data, and the callback that resumes training from it."""
+"""A net's state as plain data, and the checkpoints from which training resumes."""
 
+import hashlib
+import json
+import tempfile
 import time
-import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import torch
+from sklearn.utils import check_random_state
 from skorch.callbacks import Callback
 from skorch.history import History
 
+from rofl_sk._paths import as_path
+from rofl_sk._reporting import warn
 from rofl_sk._storage import load_model, save_model
-from rofl_sk.vae.networks._family import Blueprint
+from rofl_sk.vae.networks._family import Blueprint, Recipe
+from rofl_sk.vae.training._data import Fields
 from rofl_sk.vae.training._net import Clock, VAENet, make_net
+from rofl_sk.vae.training._plan import Plan, Settings
 
 FORMAT_VERSION = 2
 _KIND = "training checkpoint"
@@ -34,73 +42,128 @@ def _under(prefix: str, arrays: Arrays) -> dict[str, torch.Tensor]:
     }
 
 
+def as_json(value: Any) -> Any:
+    """Return what a user recorded as plain data, in which the rest becomes text."""
+
+    def convert(item: Any) -> Any:
+        return item.tolist() if hasattr(item, "tolist") else str(item)
+
+    return json.loads(json.dumps(value, default=convert, skipkeys=True))
+
+
 def export_net(net: VAENet) -> tuple[dict[str, Any], Arrays]:
     """Return all but the optimiser's state, as JSON-like data and arrays."""
     state = {
         "blueprint": net.blueprint_.describe(),
         "clock": asdict(net.clock_),
-        "history": net.history.to_list(),
+        "history": as_json(net.history.to_list()),
     }
     weights = _prefixed("weights", net.module_.state_dict())
     return state, weights | _prefixed("running", net.running_)
 
 
-def _restore(net: VAENet, state: dict[str, Any], arrays: Arrays) -> None:
+def import_net(
+    blueprint: Blueprint,
+    state: dict[str, Any],
+    arrays: Arrays,
+    recipe: Recipe | None = None,
+) -> VAENet:
+    """Rebuild the net that `export_net` described."""
+    net = make_net(blueprint, state["clock"]["seed"], recipe)
     net.module_.load_state_dict(_under("weights", arrays))
-    device = next(net.module_.parameters()).device
-    net.running_ = {name: t.to(device) for name, t in _under("running", arrays).items()}
+    net.running_ = _under("running", arrays)
     net.clock_ = Clock(**state["clock"])
     net.history = History(state["history"])
+    return net
 
 
-def import_net(blueprint: Blueprint, state: dict[str, Any], arrays: Arrays) -> VAENet:
-    """Rebuild the net that `export_net` described."""
-    blueprint.check_memory(batch_size=1)
-    net = make_net(blueprint, state["clock"]["seed"])
-    _restore(net, state, arrays)
-    net.clock_.streamed = 0  # the optimiser starts anew
+def _format_1_names(
+    settings: Settings, blueprint: Blueprint, plan: Plan, data: tuple[int, int]
+) -> list[str]:
+    """The names that format 1 gave this run, with each precision that it allows."""
+    shape = blueprint.latents, blueprint.family.name, blueprint.size
+    schedule = plan.beta, plan.lr, plan.batch_size, plan.max_steps, plan.max_time
+    seed = settings["random_state"]
+    seed = None if seed is None else check_random_state(seed)
+    precisions = (False, True) if settings["precision"] == "auto" else (plan.bfloat16,)
+    runs = [repr((shape, schedule, (p, plan.n_ranks), *data)) for p in precisions]
+    return [joblib.hash([run, seed]) for run in runs]
+
+
+def find_checkpoint(
+    settings: Settings,
+    blueprint: Blueprint,
+    plan: Plan,
+    fields: Fields,
+    previous: VAENet | None,
+) -> Path:
+    """Name the file for all that was asked for, and for nothing about the machine."""
+    seed, data = settings["random_state"], (len(fields), fields.checksum())
+    run = [
+        blueprint.describe(),
+        asdict(replace(plan.recipe, optimizer=None)),
+        [plan.beta, plan.lr, plan.batch_size, plan.max_steps, plan.max_time],
+        settings["precision"],
+        data,
+        None if seed is None else check_random_state(seed).get_state(),
+    ]
+    digest = hashlib.sha256(json.dumps(as_json(run)).encode())
+    for weights in export_net(previous)[1].values() if previous else []:
+        digest.update(weights.tobytes())
+    names = [digest.hexdigest()[:32]]
+    if not (previous or settings["architecture_params"]):
+        names += _format_1_names(settings, blueprint, plan, data)
+    folder = as_path(settings["checkpoint_dir"])
+    paths = [folder / f"checkpoint-{name}.safetensors" for name in names]
+    return next(filter(Path.exists, paths), paths[0])
+
+
+def resume(path: Path, blueprint: Blueprint, plan: Plan, seeded: bool) -> VAENet:
+    """Return the net in a checkpoint, with its optimiser's state."""
+    state, arrays = load_model(path, _KIND, FORMAT_VERSION)
+    params = state["blueprint"].get("params")
+    if params is None:
+        params = dict(blueprint.family.format_1.get(blueprint.latents, {}))
+    net = import_net(blueprint._replace(params=params), state, arrays, plan.recipe)
+    if net.clock_.progress >= 1 and not seeded:
+        warn(
+            f"{path} holds a finished fit, which is used again. For another model, "
+            "delete it or set random_state."
+        )
+    optimizer = net.optimizer_.state_dict()
+    optimizer["state"] = {int(i): v for i, v in state.get("optimizer", {}).items()}
+    for name, tensor in _under("optimizer", arrays).items():
+        index, key = name.split("/")
+        optimizer["state"].setdefault(int(index), {})[key] = tensor
+    net.optimizer_.load_state_dict(optimizer)
     return net
 
 
 class Checkpoint(Callback):
-    """Resume from `path` if it exists; write it after each epoch and each minute."""
+    """Write all that `resume` needs to `path`, after each epoch and each minute."""
 
-    def __init__(self, path: Path, seeded: bool) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.seeded = seeded
 
     def on_train_begin(self, net: VAENet, **kwargs: Any) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
+        if not self.path.exists():  # a folder that takes no files is refused at once
+            tempfile.TemporaryFile(dir=self.path.parent).close()
         self.written_ = time.monotonic()
-        if not self.path.exists():
-            return
-        state, arrays = load_model(self.path, _KIND, FORMAT_VERSION)
-        _restore(net, state, arrays)
-        if net.clock_.progress >= 1 and not self.seeded:
-            warnings.warn(
-                f"{self.path} holds a finished fit, which is used again. For another "
-                "model, delete it or set random_state.",
-                stacklevel=2,
-            )
-        optimizer = net.optimizer_.state_dict()
-        optimizer["state"] = {int(i): v for i, v in state.get("optimizer", {}).items()}
-        for name, tensor in _under("optimizer", arrays).items():
-            index, key = name.split("/")
-            optimizer["state"].setdefault(int(index), {})[key] = tensor
-        net.optimizer_.load_state_dict(optimizer)
 
     def on_batch_end(self, net: VAENet, **kwargs: Any) -> None:
         if time.monotonic() - self.written_ >= _INTERVAL:
             self.on_epoch_end(net)
 
     def on_epoch_end(self, net: VAENet, **kwargs: Any) -> None:
-        if net.plan_.rank == 0:
-            state, arrays = export_net(net)
-            state["optimizer"] = {}
-            for index, values in net.optimizer_.state_dict()["state"].items():
-                tensors = {k: v for k, v in values.items() if torch.is_tensor(v)}
-                rest = {k: v for k, v in values.items() if k not in tensors}
-                state["optimizer"][index] = rest
-                arrays |= _prefixed(f"optimizer/{index}", tensors)
+        state, arrays = export_net(net)
+        state["optimizer"] = {}
+        for index, values in net.optimizer_.state_dict()["state"].items():
+            tensors = {k: v for k, v in values.items() if torch.is_tensor(v)}
+            arrays |= _prefixed(f"optimizer/{index}", tensors)
+            state["optimizer"][index] = {k: values[k] for k in values.keys() - tensors}
+        try:
             save_model(self.path, _KIND, FORMAT_VERSION, state, arrays)
+        except OSError as error:
+            warn(f"No checkpoint could be written ({error}). Training goes on.")
         self.written_ = time.monotonic()

@@ -6,21 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils import check_array, gen_batches
+from sklearn.utils import gen_batches
 from torch import Tensor
 
+from rofl_sk._arrays import check_numeric, in_pixel_order
 from rofl_sk._validation import field_size
 
 MAX_SPEED = 1e12  # squares of larger values, summed, can overflow float32
 _CHUNK_VALUES = 2**22
 
 
-def as_array(X: Any) -> np.ndarray:
-    """Return an array-like or a tensor as an array of numbers, without a copy."""
-    if isinstance(X, Tensor):
-        X = X.detach().cpu()
-        X = (X.float() if X.dtype == torch.bfloat16 else X).numpy()
-    return check_array(X, allow_nd=True, ensure_all_finite=False, input_name="X")
+def as_rows(X: Any) -> np.ndarray:
+    """Return rows of numbers in any container as an array, without a copy."""
+    return check_numeric(X, "X", allow_nd=True, ensure_all_finite=False)
 
 
 def _chunks(rows: np.ndarray) -> Iterator[slice]:
@@ -55,7 +53,7 @@ class Fields:
     """Flow of shape (n, 2 * size * size) or (n, 2, size, size), of any numeric type."""
 
     def __init__(self, X: Any, size: int | None = None) -> None:
-        self.array = as_array(X)
+        self.array = as_rows(in_pixel_order(X))
         shape = self.array.shape
         if size is not None and shape[1:] not in ((2 * size**2,), (2, size, size)):
             raise ValueError(

@@ -1,51 +1,28 @@
 """The skorch net: the training loop, and the clock that drives its schedule."""
 
 import time
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from sklearn.exceptions import ConvergenceWarning
 from skorch import NeuralNet
 from torch import Tensor
-from torch.nn.parallel import DistributedDataParallel
 
+from rofl_sk._reporting import warn
 from rofl_sk.vae.networks._family import Blueprint, Recipe, seeded
-from rofl_sk.vae.networks._hierarchy import Terms
 from rofl_sk.vae.training._data import Fields, shuffled_batches
-from rofl_sk.vae.training._hardware import fits_on_gpu
+from rofl_sk.vae.training._hardware import CPU, fits_on_gpu
 from rofl_sk.vae.training._objective import Objective
+from rofl_sk.vae.training._plan import Plan
+from rofl_sk.vae.training._runner import Runner
 from rofl_sk.vae.training._soap import SOAP
-
-
-class Plan(NamedTuple):
-    """The resolved settings of one call of ``fit`` or ``partial_fit``."""
-
-    recipe: Recipe
-    beta: float | None  # None for an autoencoder, which has no noise and no KL
-    lr: float
-    batch_size: int
-    max_steps: float  # infinite when only time counts
-    max_time: float
-    endless: bool  # one pass, as part of a stream
-    device: torch.device
-    bfloat16: bool
-    compile: bool
-    distributed: bool
-
-    @property
-    def rank(self) -> int:
-        return dist.get_rank() if self.distributed else 0
-
-    @property
-    def n_ranks(self) -> int:
-        return dist.get_world_size() if self.distributed else 1
+from rofl_sk.vae.training._step import Step
 
 
 @dataclass
@@ -57,17 +34,8 @@ class Clock:
     batch: int = 0  # steps taken in an unfinished epoch
     streamed: int = 0  # steps taken by partial_fit
     seconds: float = 0.0
-    setup_seconds: float = 0.0  # up to the end of the first step, compiling included
+    setup_seconds: float = 0.0  # up to the end of the first step
     progress: float = 0.0  # of the schedule, from 0 to 1
-
-
-def agree(value: float, plan: Plan) -> float:
-    """Return the first process's `value` in every process."""
-    if not plan.distributed:
-        return value
-    shared = torch.tensor(value, dtype=torch.float64, device=plan.device)
-    dist.broadcast(shared, src=0)
-    return shared.item()
 
 
 class VAENet(NeuralNet):
@@ -79,10 +47,11 @@ class VAENet(NeuralNet):
     blueprint_: Blueprint
     clock_: Clock
     running_: dict[str, Tensor]  # what the callbacks carry from step to step
+    trainer_: Callable[..., "VAENet"]  # `train`, with an estimator's settings
 
     # skorch's own pickle the module apart, which fails for a class from a notebook.
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return vars(self) | {"callbacks": [], "callbacks_": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -101,8 +70,36 @@ class VAENet(NeuralNet):
     def get_default_callbacks(self) -> list[Any]:
         return []
 
+    def on_epoch_begin(self, net: NeuralNet, **kwargs: Any) -> None:
+        super().on_epoch_begin(net, **kwargs)
+        self.history.new_batch()  # skorch's Checkpoint looks for one
+
     def on_batch_begin(self, net: NeuralNet, **kwargs: Any) -> None:
         """Keep no record of each batch."""
+
+    def forward_iter(
+        self, X: Any, training: bool = False, device: Any = "cpu"
+    ) -> Iterator[Tensor]:
+        """Yield the reconstructions, as rows, for ``forward`` and ``predict``."""
+        if training:
+            raise ValueError("For gradients, call the network itself: net.module_.")
+        network = self.module_
+        if network.training:  # a callback asks, and must not disturb the run
+            network = deepcopy(network).eval()
+            network.use_bfloat16(False)
+        runner = Runner(network, self.blueprint_, next(network.parameters()).device)
+        flow = runner.reconstruct(Fields(X, self.blueprint_.size))
+        yield torch.from_numpy(flow).to(device)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train from nothing, with the estimator's settings."""
+        vars(self).update(vars(self.trainer_(X)))
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
+        """Train for one pass, as the estimator's ``partial_fit`` does."""
+        vars(self).update(vars(self.trainer_(X, endless=True, previous=self)))
+        return self
 
     def train(self, fields: Fields, plan: Plan, callbacks: list[Any]) -> None:
         """Run `plan`. Unlike skorch's ``partial_fit``, let Ctrl-C through."""
@@ -114,7 +111,7 @@ class VAENet(NeuralNet):
             self.fit_loop(fields)
         finally:
             self.notify("on_train_end", X=fields, y=None)
-        self._prepare(torch.device("cpu"), False, [])
+        self._prepare(CPU, False, [])
         self.module_.eval()
 
     def _prepare(
@@ -129,20 +126,10 @@ class VAENet(NeuralNet):
         self.callbacks = callbacks
         self.initialize_callbacks()
 
-    def _loss_function(self) -> Callable[[Tensor, Tensor], tuple[Tensor, Terms]]:
-        """Wrap the network for this run. The wrappers never reach a saved model."""
-        network, objective, plan = self.module_, self.criterion_, self.plan_
-        if plan.distributed:
-            network = DistributedDataParallel(network)
-
-        def compute(flow: Tensor, noise: Tensor) -> tuple[Tensor, Terms]:
-            terms = network(flow, noise)
-            return objective(terms), terms
-
-        if not plan.compile:
-            return compute
-        mode = "reduce-overhead" if plan.device.type == "cuda" else None  # CUDA graphs
-        return torch.compile(compute, mode=mode, dynamic=False)
+    @property
+    def speeds(self) -> Tensor | None:
+        """The least and the most speed of the sets that it was trained on."""
+        return self.running_.get("speeds", self.module_._calibrated_speeds())
 
     def _seed(self, stream: int) -> int:
         key = [self.clock_.seed, self.clock_.step, self.plan_.rank, stream]
@@ -166,8 +153,7 @@ class VAENet(NeuralNet):
     def train_step_single(self, batch: Tensor, **fit_params: Any) -> dict[str, Any]:
         with self.seeded_step():
             loss, terms = fit_params["compute"](batch, self._noise(len(batch)))
-        loss.backward()
-        return {"loss": loss.detach(), "terms": Terms._make(t.detach() for t in terms)}
+        return {"loss": loss, "terms": terms, "y_pred": None}
 
     @property
     def step_size(self) -> float:
@@ -192,17 +178,16 @@ class VAENet(NeuralNet):
 
     def _share_of_time(self, seconds: float) -> float:
         """How much has gone of the time that setting up left for the schedule."""
-        clock, seconds = self.clock_, agree(seconds, self.plan_)
+        clock, seconds = self.clock_, self.plan_.agree(seconds)
         if clock.step == 1:
             clock.setup_seconds = seconds
         available = self.plan_.max_time - clock.setup_seconds
         if available > 0:
             return (seconds - clock.setup_seconds) / available
-        warnings.warn(
+        warn(
             f"Setting up took {seconds:.1f} s, which is all of max_time, so the model "
             "is untrained. Raise max_time.",
             ConvergenceWarning,
-            stacklevel=2,
         )
         return 1.0
 
@@ -214,10 +199,11 @@ class VAENet(NeuralNet):
         start = time.perf_counter() - clock.seconds
         if fits_on_gpu(4 * X.array.size, plan.device):
             X.keep_on(plan.device)
-        compute = self._loss_function()
+        compute = Step(self.module_, self.criterion_, plan)
+        datasets = {"dataset_train": X.array, "dataset_valid": None}
         while clock.batch or not self._finished():
             if not clock.batch:
-                self.notify("on_epoch_begin", dataset_train=X, dataset_valid=None)
+                self.notify("on_epoch_begin", **datasets)
             order = shuffled_batches(
                 len(X), plan.batch_size, clock.seed, len(self.history)
             )
@@ -226,12 +212,15 @@ class VAENet(NeuralNet):
                 if self._finished():
                     break
                 self.notify("on_batch_begin", batch=batch, training=True)
+                compiling = compute.loss is None
                 step = self.train_step(batch, compute=compute)
+                if compiling:  # which does not count against max_time
+                    start = time.perf_counter() - clock.seconds
                 self._tick(time.perf_counter() - start)
                 self.notify("on_batch_end", batch=batch, training=True, **step)
             self.history.record("steps", clock.batch)
             clock.batch = 0
-            self.notify("on_epoch_end", dataset_train=X, dataset_valid=None)
+            self.notify("on_epoch_end", **datasets)
             if plan.endless:
                 break
         return self
@@ -246,6 +235,8 @@ def make_net(blueprint: Blueprint, seed: int, recipe: Recipe | None = None) -> V
         optimizer=recipe.optimizer,
         lr=recipe.lr,
         train_split=None,
+        predict_nonlinearity=None,
+        use_caching=False,
         verbose=0,
     ).initialize()
     net.blueprint_, net.clock_, net.running_ = blueprint, Clock(seed), {}

@@ -1,30 +1,25 @@
 """From an estimator's settings to a trained net."""
 
-import math
 import time
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 import torch
-import torch.distributed as dist
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from skorch.callbacks import EarlyStopping, LRScheduler, ProgressBar
 
-from rofl_sk._validation import check_number, check_option
+from rofl_sk._reporting import warn
 from rofl_sk.vae.networks import make_blueprint
-from rofl_sk.vae.networks._family import PRECISIONS, Blueprint, Recipe, seeded
-from rofl_sk.vae.training import _callbacks
-from rofl_sk.vae.training._checkpoint import Checkpoint, export_net
+from rofl_sk.vae.networks._family import Blueprint, seeded
+from rofl_sk.vae.training import _callbacks, _hardware, _speeds
+from rofl_sk.vae.training._checkpoint import Checkpoint, find_checkpoint, resume
 from rofl_sk.vae.training._data import Fields
-from rofl_sk.vae.training._hardware import find_device, has_bfloat16, use_threads
-from rofl_sk.vae.training._net import Plan, VAENet, agree, make_net
-
-Settings = dict[str, Any]
-"""An estimator's parameters. Those of an autoencoder have no "beta"."""
+from rofl_sk.vae.training._net import VAENet, make_net
+from rofl_sk.vae.training._plan import Plan, Settings, make_plan
+from rofl_sk.vae.training._user_callbacks import guard_callbacks
 
 
 def private_random_state(seed: Any) -> np.random.RandomState:
@@ -32,88 +27,8 @@ def private_random_state(seed: Any) -> np.random.RandomState:
     return np.random.RandomState() if seed is None else check_random_state(seed)
 
 
-def _check_settings(settings: Settings) -> None:
-    for name, low, options in [
-        ("beta", 0, {}),
-        ("max_epochs", 0, {"integer": True}),
-        ("max_time", 0, {"strict": True}),
-        ("batch_size", 1, {"integer": True}),
-        ("lr", 0, {"strict": True}),
-    ]:
-        if settings.get(name) is not None:
-            check_number(settings[name], name, low, **options)
-    check_option(settings["precision"], "precision", PRECISIONS)
-    check_option(settings["compile"], "compile", ["auto", True, False])
-    for callback in settings["callbacks"] or []:
-        if isinstance(callback, EarlyStopping | LRScheduler | ProgressBar):
-            raise ValueError(
-                f"callbacks cannot hold skorch's {type(callback).__name__}: the "
-                "schedule is built in. Use max_epochs, max_time, lr or verbose."
-            )
-    if settings["distributed"] and not (dist.is_available() and dist.is_initialized()):
-        raise ValueError(
-            "distributed=True needs a process group. Start the script with torchrun, "
-            "and call torch.distributed.init_process_group() before fit."
-        )
-
-
-def _make_plan(settings: Settings, recipe: Recipe, n: int, endless: bool) -> Plan:
-    _check_settings(settings)
-    device = find_device(settings["device"])
-    beta = settings.get("beta")
-    if beta is None and "beta" in settings:
-        beta = recipe.beta
-    batch_size = min(n, int(settings["batch_size"] or recipe.batch_size))
-    steps_per_epoch = math.ceil(n / batch_size)
-    epochs, max_time = settings["max_epochs"], settings["max_time"]
-    if epochs is None and max_time is None:
-        epochs = recipe._default_epochs(steps_per_epoch)
-    precision, compiled = settings["precision"], settings["compile"]
-    if precision == "auto":
-        precision = recipe.precision
-    worth_compiling = device.type == "cuda" and not endless
-    plan = Plan(
-        recipe=recipe,
-        beta=None if beta is None else float(beta),
-        lr=float(settings["lr"] or recipe.lr),
-        batch_size=batch_size,
-        max_steps=math.inf if epochs is None else int(epochs) * steps_per_epoch,
-        max_time=float(max_time or math.inf),
-        endless=endless,
-        device=device,
-        bfloat16=has_bfloat16(device)
-        if precision == "auto"
-        else precision == "bfloat16",
-        compile=worth_compiling if compiled == "auto" else compiled,
-        distributed=bool(settings["distributed"]),
-    )
-    if batch_size < plan.n_ranks:
-        raise ValueError(
-            f"A batch of {batch_size} cannot be shared among {plan.n_ranks} processes."
-        )
-    return plan
-
-
-def _checkpoint_path(
-    settings: Settings, net: VAENet, plan: Plan, fields: Fields, tuning: bool
-) -> Path:
-    """Name the file for all that defines the run, so that runs never share one."""
-    random_state = settings["random_state"]
-    schedule = plan.beta, plan.lr, plan.batch_size, plan.max_steps, plan.max_time
-    arithmetic = plan.bfloat16, plan.n_ranks
-    data = len(fields), fields.checksum()
-    name = joblib.hash(
-        [
-            repr((net.blueprint_.describe(), schedule, arithmetic, data)),
-            export_net(net)[1] if tuning else None,
-            None if random_state is None else (net.clock_.seed,),
-        ]
-    )
-    return Path(settings["checkpoint_dir"], f"checkpoint-{name}.safetensors")
-
-
 def _make_callbacks(
-    settings: Settings, net: VAENet, plan: Plan, fields: Fields, tuning: bool
+    settings: Settings, blueprint: Blueprint, plan: Plan, checkpoint: Path | None
 ) -> list[Any]:
     callbacks: list[Any] = [
         _callbacks.KLAnnealing(),
@@ -122,15 +37,14 @@ def _make_callbacks(
         _callbacks.DivergenceGuard(),
         _callbacks.EpochSummary(),
     ]
-    if not plan.endless:
-        if settings["checkpoint_dir"] is not None:
-            path = _checkpoint_path(settings, net, plan, fields, tuning)
-            callbacks.append(Checkpoint(path, settings["random_state"] is not None))
-        if plan.rank == 0 and settings["verbose"]:
+    if plan.rank == 0 and not plan.endless:
+        if checkpoint:
+            callbacks.append(Checkpoint(checkpoint))
+        if settings["verbose"]:
             callbacks.append(_callbacks.ProgressBar())
-        if plan.device.type == "cpu" and net.blueprint_.family.slow_on_cpu:
+        if plan.device.type == "cpu" and blueprint.family.slow_on_cpu:
             callbacks.append(_callbacks.TimeEstimate(bool(settings["verbose"])))
-    return callbacks + list(settings["callbacks"] or [])
+    return callbacks + guard_callbacks(settings["callbacks"] or [])
 
 
 def _choose_blueprint(
@@ -163,7 +77,7 @@ def _start(
     if previous and plan.endless:
         return deepcopy(previous)
     seed = private_random_state(settings["random_state"]).randint(2**31 - 1)
-    seed = int(agree(float(seed), plan))
+    seed = int(plan.agree(float(seed)))
     net = make_net(blueprint, seed, plan.recipe)
     if previous:
         net.module_.load_state_dict(previous.module_.state_dict())
@@ -171,6 +85,30 @@ def _start(
         with torch.no_grad(), seeded(seed):
             net.module_.calibrate(fields.subset(seed))
     return net
+
+
+def _note_speeds(
+    settings: Settings, net: VAENet, plan: Plan, fields: Fields, previous: VAENet | None
+) -> None:
+    """Warn of data in unexpected units, and record their speed in `net`."""
+    trained = previous.speeds if previous else None
+    _speeds.check_speed(fields, trained, net.blueprint_.family.speed_range)
+    speeds = _speeds.widen_speeds(fields, trained)
+    if speeds is None:
+        return
+    net.running_["speeds"] = speeds
+    if not previous and plan.max_steps and plan.beta and settings["beta"] is None:
+        _speeds.check_default_beta(speeds[0].item(), plan.recipe)
+
+
+def _check_latents(net: VAENet, plan: Plan) -> None:
+    if not plan.endless and net.history[-1].get("active_latents") == 0:
+        warn(
+            f"No latent is active: none has a KL above {_callbacks.ACTIVE_KL} nats. "
+            f"Train for longer, lower beta (now {plan.beta:g}), or scale X up to a "
+            "mean speed near 0.2.",
+            ConvergenceWarning,
+        )
 
 
 def train(
@@ -194,16 +132,29 @@ def train(
     recipe = family.recipe
     if tuning:
         recipe = family.tuning or replace(recipe, annealing=0.0)
-    plan = _make_plan(settings, recipe, len(fields), endless)
-    blueprint.check_memory(plan.batch_size)
+    plan = make_plan(settings, recipe, len(fields), endless)
+    trains = endless or plan.max_steps > 0
+    blueprint.check_memory(
+        plan.batch_size // plan.n_ranks if trains else 1,
+        _hardware.memory_of(plan.device),
+    )
+    checkpoint = None
+    if settings["checkpoint_dir"] is not None and not endless:
+        checkpoint = find_checkpoint(settings, blueprint, plan, fields, previous)
+    callbacks = _make_callbacks(settings, blueprint, plan, checkpoint)
     with (
-        use_threads(family.threads),
-        torch.enable_grad(),
-        torch.autocast(plan.device.type, enabled=False),
+        _hardware.use_threads(family.threads),
+        _hardware.own_modes(plan.device, training=True),
+        _hardware.explain_lack_of_memory(plan.batch_size),
     ):
         net = _start(settings, blueprint, plan, fields, previous)
-        callbacks = _make_callbacks(settings, net, plan, fields, tuning)
-        net.clock_.seconds += time.perf_counter() - start
-        if endless or plan.max_steps:
+        if checkpoint and checkpoint.exists():
+            is_seeded = settings["random_state"] is not None
+            net = resume(checkpoint, blueprint, plan, is_seeded)
+        else:
+            net.clock_.seconds += time.perf_counter() - start
+        _note_speeds(settings, net, plan, fields, previous)
+        if trains:
             net.train(fields, plan, callbacks)
+            _check_latents(net, plan)
     return net

@@ -224,6 +224,10 @@ class LayeredNetwork(Network):
     def calibrate(self, flow: Tensor) -> None:
         self.segmentation.calibrate(flow)
 
+    def _calibrated_speeds(self) -> Tensor:
+        speed, contrast = self.segmentation.speed, self.segmentation.contrast
+        return torch.stack([2 * speed, 2 * speed + contrast])
+
     def encode(self, flow: Tensor) -> Layers:
         return self.segmentation(flow)
 
@@ -305,6 +309,9 @@ class FlatLayeredNetwork(Network):
 
     def calibrate(self, flow: Tensor) -> None:
         self.layered.calibrate(flow)
+
+    def _calibrated_speeds(self) -> Tensor:
+        return self.layered._calibrated_speeds()
 
     def encode(self, flow: Tensor) -> Layers:
         return self.layered.encode(flow)

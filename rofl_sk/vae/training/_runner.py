@@ -1,7 +1,6 @@
 """Run a trained network over arrays, in float32 and a batch at a time."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from copy import deepcopy
 
 import numpy as np
@@ -14,6 +13,7 @@ from rofl_sk.vae.networks._errors import lengths
 from rofl_sk.vae.networks._family import Blueprint
 from rofl_sk.vae.networks._hierarchy import Network
 from rofl_sk.vae.training._data import Fields, to_tensor
+from rofl_sk.vae.training._hardware import own_modes
 
 _BATCH_BYTES = 2**29
 _REMEDY = "Work in parts, or give transform() a memory-mapped array as `out`."
@@ -32,13 +32,7 @@ class Runner:
         self.batch_size = max(1, min(512, _BATCH_BYTES // blueprint.bytes_per_field))
 
     def _fill(self, out: np.ndarray, compute: Callable[[slice], Tensor]) -> np.ndarray:
-        # cuDNN would otherwise round the convolutions' inputs to ten bits.
-        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-        with (
-            torch.no_grad(),
-            torch.autocast(self.device.type, enabled=False),
-            exact if self.device.type == "cuda" else nullcontext(),
-        ):
+        with own_modes(self.device, training=False):
             for rows in gen_batches(len(out), self.batch_size):
                 out[rows] = compute(rows).cpu().numpy()
         return out
@@ -89,14 +83,22 @@ class Runner:
 
         return self._fill(self._new_flow(len(fields), len(values)), compute)
 
+    def _redraw(self, flow: Tensor) -> Tensor:
+        return self.network.render(self.network.infer(flow)[1])
+
+    def reconstruct(self, fields: Fields) -> np.ndarray:
+        def compute(rows: slice) -> Tensor:
+            return self._redraw(fields.take(rows, self.device)).flatten(1)
+
+        return self._fill(self._new_flow(len(fields)), compute)
+
     def _mean(self, n: int, compute: Callable[[slice], Tensor]) -> float:
         return float(self._fill(np.empty(n), compute).mean())
 
     def endpoint_error(self, fields: Fields) -> float:
         def compute(rows: slice) -> Tensor:
             flow = fields.take(rows, self.device)
-            _, state = self.network.infer(flow)
-            return lengths(self.network.render(state) - flow).mean(dim=1)
+            return lengths(self._redraw(flow) - flow).mean(dim=1)
 
         return self._mean(len(fields), compute)
 

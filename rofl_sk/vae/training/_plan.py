@@ -1,0 +1,110 @@
+"""An estimator's settings, checked and resolved for one run."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+
+from rofl_sk._validation import check_number, check_option
+from rofl_sk.vae.networks._family import PRECISIONS, Recipe
+from rofl_sk.vae.training._hardware import find_device, has_bfloat16
+
+Settings = dict[str, Any]
+"""An estimator's parameters. Those of an autoencoder have no "beta"."""
+
+# Compiling takes minutes, which only a long run on a GPU earns back.
+_STEPS_TO_COMPILE, _SECONDS_TO_COMPILE = 20_000, 1_200
+
+
+class Plan(NamedTuple):
+    """The resolved settings of one call of ``fit`` or ``partial_fit``."""
+
+    recipe: Recipe
+    beta: float | None  # None for an autoencoder, which has no noise and no KL
+    lr: float
+    batch_size: int
+    max_steps: float  # infinite when only time counts
+    max_time: float
+    endless: bool  # one pass, as part of a stream
+    device: torch.device
+    bfloat16: bool
+    compile: bool
+    distributed: bool
+
+    @property
+    def rank(self) -> int:
+        return dist.get_rank() if self.distributed else 0
+
+    @property
+    def n_ranks(self) -> int:
+        return dist.get_world_size() if self.distributed else 1
+
+    def agree(self, value: float) -> float:
+        """Return the first process's `value` in every process."""
+        if not self.distributed:
+            return value
+        shared = torch.tensor(value, dtype=torch.float64, device=self.device)
+        dist.broadcast(shared, src=0)
+        return shared.item()
+
+
+def _check_settings(settings: Settings) -> None:
+    for name, low, options in [
+        ("beta", 0, {}),
+        ("max_epochs", 0, {"integer": True}),
+        ("max_time", 0, {"strict": True}),
+        ("batch_size", 1, {"integer": True}),
+        ("lr", 0, {"strict": True}),
+    ]:
+        if settings.get(name) is not None:
+            check_number(settings[name], name, low, **options)
+    check_option(settings["precision"], "precision", PRECISIONS)
+    check_option(settings["compile"], "compile", ["auto", True, False])
+    if settings["distributed"] and not (dist.is_available() and dist.is_initialized()):
+        raise ValueError(
+            "distributed=True needs a process group. Start the script with torchrun, "
+            "and call torch.distributed.init_process_group() before fit."
+        )
+
+
+def _uses_bfloat16(precision: str, recipe: Recipe, device: torch.device) -> bool:
+    precision = recipe.precision if precision == "auto" else precision
+    return has_bfloat16(device) if precision == "auto" else precision == "bfloat16"
+
+
+def make_plan(settings: Settings, recipe: Recipe, n: int, endless: bool) -> Plan:
+    """Fill in from the `recipe` what the settings leave open, for `n` fields."""
+    _check_settings(settings)
+    device = find_device(settings["device"])
+    beta = settings.get("beta")
+    if beta is None and "beta" in settings:
+        beta = recipe.beta
+    batch_size = min(n, int(settings["batch_size"] or recipe.batch_size))
+    steps_per_epoch = math.ceil(n / batch_size)
+    epochs, max_time = settings["max_epochs"], float(settings["max_time"] or math.inf)
+    if epochs is None and max_time == math.inf:
+        epochs = recipe._default_epochs(steps_per_epoch)
+    max_steps = math.inf if epochs is None else int(epochs) * steps_per_epoch
+    compiled = settings["compile"]
+    if compiled == "auto":
+        long = max_steps >= _STEPS_TO_COMPILE and max_time >= _SECONDS_TO_COMPILE
+        compiled = device.type == "cuda" and long and not endless
+    plan = Plan(
+        recipe=recipe,
+        beta=None if beta is None else float(beta),
+        lr=float(settings["lr"] or recipe.lr),
+        batch_size=batch_size,
+        max_steps=max_steps,
+        max_time=max_time,
+        endless=endless,
+        device=device,
+        bfloat16=_uses_bfloat16(settings["precision"], recipe, device),
+        compile=compiled,
+        distributed=bool(settings["distributed"]),
+    )
+    if batch_size < plan.n_ranks:
+        raise ValueError(
+            f"A batch of {batch_size} cannot be shared among {plan.n_ranks} processes."
+        )
+    return plan
