@@ -5,19 +5,20 @@ from functools import cache
 import numpy as np
 
 from rofl_sk import DCIScorer, ROFLGenerator
+from rofl_sk.benchmark import load_task
 
-SEED, N_SCENES = 2023, 20_000
+SEED = 2023
 
 
 @cache
 def held_out():
     """Return (X, y) to fit the probe on, and as many other scenes to test it on."""
-    X, y = ROFLGenerator(random_state=SEED).sample(2 * N_SCENES)
-    return (X[:N_SCENES], y[:N_SCENES]), (X[N_SCENES:], y[N_SCENES:])
+    task = load_task("fixate-1")
+    return task.probe, task.test
 
 
 def dci(encode):
-    """Return the DCI result of a function from flow to latents."""
+    """Return the DCI result of a function of flow, as `score_on_causes` finds it."""
     (X_probe, y_probe), (X_test, y_test) = held_out()
     return DCIScorer().fit(encode(X_probe), y_probe).evaluate(encode(X_test), y_test)
 

@@ -1,115 +1,184 @@
-"""Run the study of Vafaii, Yates and Butts (2023) on fixate-1, at a chosen budget.
+"""Compare hierarchical and flat models on fixate-1 (Vafaii, Yates and Butts, 2023).
 
-    python benchmarks/study.py [--seconds 60] [--jobs 2] [--architecture fast] ...
+    python benchmarks/study.py [--architecture general] [--seeds 3] [--epochs 5] ...
 
-Every model trains for the same time on the same scenes. A run that is stopped goes on
-where it was. The folder gets the models, results.csv (one row a model) and figures.
+Every model has the same scenes and the same budget. A run that is stopped goes on where
+it was, and a later one may add seeds, models or values of β. The folder gets the
+models, results.csv (one row a model) and figures. The method is in
+docs/measurements/vae_study.rst.
 """
 
 import argparse
+import json
+import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from _held_out import dci, has_object, held_out
-from _study_report import draw_figures, print_findings
+from _held_out import has_object, held_out
+from _study_figures import draw_figures
+from _study_latents import best_latents, information_maps, speed_latent
+from _study_neurons import effect_sizes
+from _study_report import SCORES, best_betas, print_findings
 from joblib import Parallel, delayed
-from sklearn.decomposition import PCA
+from sklearn.preprocessing import FunctionTransformer
 
-from rofl_sk import ROFLGenerator, vae
+from rofl_sk import DCIScorer, ROFLGenerator, vae
+from rofl_sk.benchmark import score_on_causes
 
 VARIATIONAL = {
     "cNVAE": vae.CNVAETransformer,
     "VAE": vae.VAETransformer,
     "NVAE": vae.NVAETransformer,
 }
-PLAIN = {"cNAE": vae.CNAETransformer, "AE": vae.AETransformer}
-SHOWN_BETA = 0.3
+MODELS = VARIATIONAL | {"cNAE": vae.CNAETransformer, "AE": vae.AETransformer}
+UNTRAINED = "untrained "
+N_RENDERED = 2_000
 
 
-def summarize(result):
-    return {
-        "informativeness": result.informativeness,
-        "disentanglement": result.disentanglement,
-        "completeness": result.completeness,
-        **result.r2.add_prefix("r2_"),
-    }
+def causes(models, **options):
+    """Return the benchmark's table on fixate-1, with a column for each factor's R²."""
+    means = score_on_causes(models, "fixate-1", verbose=0, **options)
+    factors = score_on_causes(models, "fixate-1", by_factor=True, verbose=0, **options)
+    r2 = factors.pivot(index="model", columns="factor", values="r2")
+    r2 = r2[factors["factor"].unique()].add_prefix("r2_")
+    r2.insert(0, "object", r2.filter(like="obj").mean(axis=1))
+    return means.join(r2, on="model")
 
 
-def trained(name, beta, X, folder, settings):
+def path_of(folder, name, beta, seed):
+    label = name if pd.isna(beta) else f"{name}-beta{beta:g}"
+    return folder / f"{label.replace(' ', '-')}-seed{seed:g}.safetensors"
+
+
+def trained(path, name, X, settings):
     """Return the saved model, after training it if there is none."""
-    model = (VARIATIONAL | PLAIN)[name]
-    path = folder / (name + ("" if beta is None else f"-{beta:g}") + ".safetensors")
+    kind = MODELS[name.removeprefix(UNTRAINED)]
     if not path.exists():
-        settings = settings | ({} if beta is None else {"beta": beta})
-        model(checkpoint_dir=folder / f"checkpoints-{name}", **settings).fit(X).save(
-            path
-        )
-    return model.load(path)
+        if name.startswith(UNTRAINED):
+            settings = settings | {"max_epochs": 0, "max_time": None}
+        checkpoints = path.parent / "checkpoints" / path.stem
+        kind(checkpoint_dir=checkpoints, **settings).fit(X).save(path)
+    return kind.load(path)
 
 
-def run(name, beta, X, folder, settings):
-    """Return one row of the table. A model that diverges gets a row that says so."""
-    _, (X_test, _) = held_out()
-    row = {"model": name, "beta": beta}
-    try:
-        model = trained(name, beta, X, folder, settings)
-    except FloatingPointError as error:
-        return row | {"error": str(error)}
-    row |= summarize(dci(model.transform))
-    row["endpoint_error"] = model.endpoint_error(X_test)
-    row["steps"] = model.history_["steps"].sum()
-    if beta is not None:
-        row["nelbo"] = model.nelbo(X_test)
-        row["active_latents"] = model.history_["active_latents"].iloc[-1]
-        row["samples_with_object"] = has_object(model.sample(5_000)).mean()
-    print(f"{name} at β = {beta}: R² {row['informativeness']:.3f}", flush=True)
+def object_error(model, X, y):
+    """Return the endpoint error on the object's pixels, over their mean speed."""
+    masks = ROFLGenerator().masks(y).reshape(len(X), -1)
+    errors, speeds = (
+        np.hypot(*np.hsplit(flow, 2))[masks].mean()
+        for flow in (model.inverse_transform(model.transform(X)) - X, X)
+    )
+    return float(errors / speeds)
+
+
+def measure(model, name):
+    """Score a model. Only the probe's scenes enter `validation`, which chooses β."""
+    (X_probe, y_probe), (X, y) = held_out()
+    Z = model.transform(np.vstack([X_probe, X]))  # once, for every table
+    row = causes({name: lambda X: Z}, controls=False).iloc[0].to_dict()
+    row["validation"] = DCIScorer()(FunctionTransformer(), Z[: len(y_probe)], y_probe)
+    if name.startswith(UNTRAINED):
+        return row
+    X, y = X[:N_RENDERED], y[:N_RENDERED]
+    row["endpoint_error"] = model.endpoint_error(X)
+    row["object_error"] = object_error(model, X, y)
+    row["steps"] = int(model.history_["steps"].sum())
+    row["seconds"] = float(model.history_["seconds"].iloc[-1])
+    if name in VARIATIONAL:
+        active = model.latent_kl_ > 0.1
+        row["nelbo"], row["active_latents"] = model.nelbo(X), int(active.sum())
+        row["samples_with_object"] = float(has_object(model.sample(len(X))).mean())
+        if active.sum() > 1:
+            alone = causes({name: lambda X: Z[:, active]}, controls=False)
+            row |= alone[SCORES].add_prefix("active_").iloc[0].to_dict()
     return row
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60, help="for each model")
-    parser.add_argument("--scenes", type=int, default=200_000)
-    parser.add_argument(
-        "--betas", type=float, nargs="+", default=[0.01, 0.03, 0.1, 0.3, 1, 3, 10]
-    )
-    parser.add_argument("--architecture", choices=["fast", "paper"], default="fast")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--jobs", type=int, default=1, help="models trained at once")
-    parser.add_argument("--output", type=Path, default=Path("output", "study"))
-    args = parser.parse_args()
+def run(name, beta, seed, X, folder, settings):
+    """Return one row of the table. A model that diverges gets a row that says so."""
+    path, row = path_of(folder, name, beta, seed), {"beta": beta, "seed": seed}
+    record = path.with_suffix(".json")
+    if not record.exists():
+        settings = settings | {"random_state": seed}
+        settings |= {} if beta is None else {"beta": beta}
+        try:
+            scores = measure(trained(path, name, X, settings), name)
+        except FloatingPointError as error:
+            scores = {"model": name, "error": str(error)}
+        record.with_suffix(".part").write_text(json.dumps(scores))
+        record.with_suffix(".part").replace(record)
+    row |= json.loads(record.read_text())
+    print(f"{path.stem}: {row.get('error') or row['informativeness']}", flush=True)
+    return row
 
-    folder = (
-        args.output
-        / f"{args.architecture}-{args.seconds:g}s-{args.scenes}-seed{args.seed}"
-    )
-    folder.mkdir(parents=True, exist_ok=True)
+
+def parse():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--architecture", default="fast", help="fast, general, paper or separable")
+    add("--params", type=json.loads, default={}, help="architecture_params, as JSON")
+    add("--models", nargs="+", choices=MODELS, default=["cNVAE", "VAE"])
+    add("--betas", type=float, nargs="+", default=[0.01, 0.03, 0.1, 0.3, 1, 3, 10])
+    add("--flat-betas", type=float, nargs="+", help="for the VAE, if they differ")
+    add("--seconds", type=float, default=60, help="for each model")
+    add("--epochs", type=int, help="for each model, in place of --seconds")
+    add("--batch-size", type=int)
+    add("--scenes", type=int, default=200_000)
+    add("--seed", type=int, default=0, help="the first seed")
+    add("--seeds", type=int, default=3, help="how many")
+    add("--neurons", type=Path, help="mt8.npz, for the effect sizes on MT cells")
+    add("--jobs", type=int, default=1, help="models trained at once")
+    add("--output", type=Path, default=Path("output", "study"))
+    return parser.parse_args()
+
+
+def main():
+    args = parse()
     settings = {
         "architecture": args.architecture,
-        "max_time": args.seconds,
-        "random_state": args.seed,
+        "architecture_params": args.params,
+        "batch_size": args.batch_size,
     }
+    if args.epochs is None:
+        settings["max_time"], budget = args.seconds, f"{args.seconds:g}s"
+    else:
+        settings["max_epochs"], budget = args.epochs, f"{args.epochs}epochs"
+    shape = args.params | ({"batch": args.batch_size} if args.batch_size else {})
+    words = re.findall(r"[\w.]+", json.dumps(shape, sort_keys=True))
+    folder = args.output / "-".join(
+        [args.architecture, *words, budget, f"{args.scenes}"]
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+
+    betas = dict.fromkeys(VARIATIONAL, args.betas)
+    betas["VAE"] = args.flat_betas or args.betas
+    names = [*args.models, *(UNTRAINED + n for n in args.models if n in VARIATIONAL)]
     X, _ = ROFLGenerator(random_state=0).sample(args.scenes)
-    runs = [(name, beta) for name in VARIATIONAL for beta in args.betas]
-    runs += [(name, None) for name in PLAIN]
-    rows = Parallel(args.jobs)(delayed(run)(*r, X, folder, settings) for r in runs)
-    pca = PCA(420, svd_solver="covariance_eigh").fit(X)
-    rows.append({"model": "PCA"} | summarize(dci(pca.transform)))
-    rows.append({"model": "raw pixels"} | summarize(dci(lambda X: X)))
+    rows = Parallel(args.jobs)(
+        delayed(run)(name, beta, seed, X, folder, settings)
+        for seed in range(args.seed, args.seed + args.seeds)
+        for name in names
+        for beta in betas.get(name, [None])
+    )
     table = pd.DataFrame(rows)
     table.to_csv(folder / "results.csv", index=False)
 
-    # Models are shown at one β fixed in advance, so the test scenes choose nothing.
-    beta = min(args.betas, key=lambda b: abs(b - SHOWN_BETA))
-    table = table.dropna(subset="informativeness")
-    shown = table[table["beta"].isna() | (table["beta"] == beta)].set_index("model")
-    models = {
-        name: trained(name, beta, X, folder, settings)
-        for name in ("cNVAE", "VAE")
-        if name in shown.index
-    }
+    def load(name, beta, seed):
+        kind = MODELS[name.removeprefix(UNTRAINED)]
+        return kind.load(path_of(folder, name, beta, seed))
+
+    table = table.dropna(subset="informativeness").astype({"beta": float})
+    shown = best_betas(table)
+    first = shown[(shown["seed"] == args.seed) & shown["model"].isin(list(MODELS))]
+    models = {r.model: load(r.model, r.beta, r.seed) for r in first.itertuples()}
     print_findings(table, shown)
-    draw_figures(table, shown, models, folder)
+    draw_figures(table, shown, folder)
+    information_maps(models, folder)
+    best_latents(models, folder)
+    speed_latent(models, folder)
+    if args.neurons:
+        effect_sizes(table, shown, load, args.neurons, folder)
     print(f"The table and the figures are in {folder}")
 
 
