@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from rofl_sk._validation import check_number, check_option
-from rofl_sk.flow import ROFLGenerator
+from rofl_sk.flow import NaturalFlowGenerator, ROFLGenerator
 
 N_SAMPLES = 20_000
 # Far from the seeds that people train with.
@@ -23,6 +23,7 @@ class Task:
 
     generator: Callable[..., Any]
     noise: float = 0.0
+    factors: str = "."  # a pattern for the names of those that are scored
     version: int = 1
 
     def sample(self, n_samples: int, seed: int) -> tuple[np.ndarray, pd.DataFrame]:
@@ -31,17 +32,20 @@ class Task:
             speeds = np.linalg.norm(X.reshape(len(X), 2, -1), axis=1).mean(axis=1)
             draws = np.random.RandomState(seed + 1).standard_normal(X.shape)
             X += self.noise * speeds[:, None] * draws
-        return X, y
+        return X, y.filter(regex=self.factors)
 
 
 TASKS = {
     "fixate-0": Task(partial(ROFLGenerator, "fixate", 0)),
     "fixate-1": Task(partial(ROFLGenerator, "fixate", 1)),
     "fixate-2": Task(partial(ROFLGenerator, "fixate", 2, object_order="left_to_right")),
+    "transl-0": Task(partial(ROFLGenerator, "transl", 0)),
     "transl-1": Task(partial(ROFLGenerator, "transl", 1)),
     "pursuit-1": Task(partial(ROFLGenerator, "pursuit", 1)),
     "obj-1": Task(partial(ROFLGenerator, "obj", 1)),
     "fixate-1-noise": Task(partial(ROFLGenerator, "fixate", 1), noise=0.1),
+    # Its objects may be hidden or smaller than a pixel, so only the eye is scored.
+    "natural": Task(NaturalFlowGenerator, factors="^(self_v|spin_)"),
 }
 
 
