@@ -18,18 +18,20 @@ from rofl_sk._validation import check_memory, check_number, check_option
 from rofl_sk.metrics._base import BaseScorer, encode, warn_undefined
 from rofl_sk.metrics._dci_result import SCORES, DCIResult
 from rofl_sk.metrics._dci_scores import (
+    Moments,
     concentrations,
     explain_undefined,
+    measure,
     resampled_moments,
+    score_resamples,
 )
-from rofl_sk.metrics._importance import shuffle_importances
+from rofl_sk.metrics._importance import coefficient_importances
 from rofl_sk.metrics._information import mutual_information_gap
 from rofl_sk.metrics._moments import (
     center_observed,
     column_means,
     column_variances,
     divide,
-    latent_covariances,
     mean_of_defined,
     read_out,
 )
@@ -413,58 +415,44 @@ class DCIScorer(BaseScorer):
         ]
         return np.column_stack(self._for_each_factor("Importances", jobs))
 
-    def _evaluate(self, Z: np.ndarray, G: np.ndarray) -> DCIResult:
-        residuals = G - self._predict(Z)
-        variances = center_observed(G)[0].var(axis=0)
-        r2 = 1 - divide(np.mean(residuals**2, axis=0), variances)
-        latent_variances, covariances = latent_covariances(Z, np.hstack([G, residuals]))
-        latent_variances = latent_variances[:, :1]
-        with_factors, with_residuals = np.hsplit(covariances, 2)
-
+    def _importances(
+        self, Z: np.ndarray, G: np.ndarray, moments: Moments
+    ) -> np.ndarray:
         if self.probes_:
-            importances = self._probe_importances(Z, G)
-        elif self.importance == "coefficient":
-            scales = np.outer(self._scaling, self._target_sd)
-            importances = np.nan_to_num(divide(np.abs(self._coef.T), scales))
-        else:
-            importances = shuffle_importances(
-                self._coef, latent_variances, with_residuals, variances
-            )
-        counted = self._counted, variances > 0
-        importances[:, variances == 0] = np.nan
+            return self._probe_importances(Z, G)
+        if self.importance == "coefficient":
+            return coefficient_importances(self._coef, self._scaling, self._target_sd)
+        return moments.importances(self._coef)
+
+    def _evaluate(self, Z: np.ndarray, G: np.ndarray) -> DCIResult:
+        moments, correlations = measure(Z, G, G - self._predict(Z))
+        importances, varied = self._importances(Z, G, moments), moments.varied
+        importances[:, ~varied] = np.nan
         if underdetermined := self._explain_underdetermined():
             importances[:] = np.nan
-
-        names = self.target_names_
+        names, counted = self.target_names_, (self._counted, varied)
         scores = concentrations(importances, *counted, self.average == "weighted")
-        correlations = divide(with_factors, np.sqrt(latent_variances * variances))
         return DCIResult(
             disentanglement=scores.disentanglement,
             completeness=scores.completeness,
-            informativeness=mean_of_defined(r2),
+            informativeness=mean_of_defined(moments.r2),
             n_active_latents=int(self.varying_.sum()),
-            r2=pd.Series(r2, names, name="r2"),
+            r2=pd.Series(moments.r2, names, name="r2"),
             importances=importances,
             latent_disentanglement=scores.by_latent,
             factor_completeness=pd.Series(scores.by_factor, names, name="completeness"),
-            correlations=np.clip(correlations, -1.0, 1.0),
+            correlations=correlations,
             undefined=explain_undefined(importances, *counted, names) | underdetermined,
         )
 
     def _resample(self, Z: np.ndarray, G: np.ndarray, n_resamples: int) -> pd.DataFrame:
         rng = check_random_state(self.random_state)
-        exact = self.importance != "coefficient" and not self.probes_
-        exact = exact and not self._explain_underdetermined()
         resamples = resampled_moments(Z, G, G - self._predict(Z), n_resamples, rng)
-        scores = np.full((n_resamples, len(SCORES)), np.nan)
-        for row, (r2, *moments) in zip(scores, resamples, strict=True):
-            row[2] = mean_of_defined(r2)
-            if exact:
-                importances = shuffle_importances(self._coef, *moments)
-                counted = self._counted, ~np.isnan(r2)
-                weighted = self.average == "weighted"
-                row[:2] = concentrations(importances, *counted, weighted)[:2]
-        return pd.DataFrame(scores, columns=SCORES)
+        exact = self.importance != "coefficient" and not self.probes_
+        coef = self._coef if exact and not self._explain_underdetermined() else None
+        return score_resamples(
+            resamples, coef, self._counted, self.average == "weighted"
+        )
 
     def _explain_underdetermined(self) -> dict[str, str]:
         n_latents = np.count_nonzero(self._scaling)

@@ -112,7 +112,7 @@ class DCIResult:
         scores = pd.Series({name: getattr(self, name) for name in SCORES})
         bounds = self.resamples.quantile([(1 - level) / 2, (1 + level) / 2])
         bounds += scores - self.resamples.quantile(0.5)
-        return bounds.set_axis(["low", "high"]).T.clip(upper=1)
+        return bounds.set_axis(["low", "high"]).clip([0, 0, -np.inf], 1, axis=1).T
 
     def to_frame(self) -> pd.DataFrame:
         """Return a table with one row for each factor."""

@@ -1,6 +1,6 @@
-"""From importances to disentanglement and completeness, and their bootstrap."""
+"""From a probe's residuals to the three scores, and their bootstrap."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,15 +8,53 @@ import pandas as pd
 
 from rofl_sk._arrays import list_names
 from rofl_sk.metrics._dci_result import SCORES
-from rofl_sk.metrics._importance import concentration
+from rofl_sk.metrics._importance import concentration, shuffle_importances
 from rofl_sk.metrics._moments import (
     center_observed,
     column_means,
     divide,
+    latent_covariances,
     mean_of_defined,
 )
 
 _BOOTSTRAP_GROUPS = 256
+
+
+class Moments(NamedTuple):
+    """The population moments of the evaluated rows, for latents z and factors g."""
+
+    squared_errors: np.ndarray  # the mean e², of shape (n_factors,)
+    factor_variances: np.ndarray  # (n_factors,)
+    latent_variances: np.ndarray  # (n_latents, 1)
+    covariances: np.ndarray  # of z with e, (n_latents, n_factors)
+
+    @property
+    def varied(self) -> np.ndarray:
+        """Which factors are not constant."""
+        return self.factor_variances > 0
+
+    @property
+    def r2(self) -> np.ndarray:
+        return 1 - divide(self.squared_errors, self.factor_variances)
+
+    def importances(self, coef: np.ndarray) -> np.ndarray:
+        """Return the exact permutation importances of the probe with these weights."""
+        return shuffle_importances(
+            coef, self.latent_variances, self.covariances, self.factor_variances
+        )
+
+
+def measure(
+    Z: np.ndarray, G: np.ndarray, residuals: np.ndarray
+) -> tuple[Moments, np.ndarray]:
+    """Return the moments, and Pearson's r of each latent with each factor."""
+    variances = center_observed(G)[0].var(axis=0)
+    latent_variances, covariances = latent_covariances(Z, np.hstack([G, residuals]))
+    latent_variances = latent_variances[:, :1]
+    with_factors, with_residuals = np.hsplit(covariances, 2)
+    r = divide(with_factors, np.sqrt(latent_variances * variances))
+    errors = np.mean(residuals**2, axis=0)
+    return Moments(errors, variances, latent_variances, with_residuals), r.clip(-1, 1)
 
 
 class Concentrations(NamedTuple):
@@ -45,8 +83,8 @@ def resampled_moments(
     residuals: np.ndarray,
     n_resamples: int,
     rng: np.random.RandomState,
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield R², then var(z), cov(z, e) and var(g), for each bootstrap resample.
+) -> Iterator[Moments]:
+    """Yield the moments of each bootstrap resample.
 
     The rows are dealt at random into groups, whose sums are taken once. Resampling the
     groups has the variance of resampling the rows, and needs no further pass over `Z`.
@@ -65,8 +103,26 @@ def resampled_moments(
         weights = counts / (counts @ sizes)
         z, zz, g, gg, e, ee, ze = (np.tensordot(weights, t, axes=1) for t in totals)
         variances = np.where(gg - g**2 > 1e-12 * gg, gg - g**2, 0.0)
-        r2 = 1 - divide(ee, variances)
-        yield r2, (zz - z**2)[:, None], ze - np.outer(z, e), variances
+        yield Moments(ee, variances, (zz - z**2)[:, None], ze - np.outer(z, e))
+
+
+def score_resamples(
+    resamples: Iterable[Moments],
+    coef: np.ndarray | None,
+    latents: np.ndarray,
+    weighted: bool,
+) -> pd.DataFrame:
+    """Return the three scores of each resample; only the last if `coef` is None."""
+
+    def scores(moments: Moments) -> tuple[float, ...]:
+        if coef is None:
+            return np.nan, np.nan, mean_of_defined(moments.r2)
+        found = concentrations(
+            moments.importances(coef), latents, moments.varied, weighted
+        )
+        return found.disentanglement, found.completeness, mean_of_defined(moments.r2)
+
+    return pd.DataFrame(map(scores, resamples), columns=SCORES)
 
 
 def explain_undefined(

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
-from rofl_sk._arrays import check_numeric
+from rofl_sk._arrays import check_numeric, column_labels, match_columns
 from rofl_sk.metrics._base import FLOATS, check_same_rows
 from rofl_sk.metrics._moments import (
     column_means,
@@ -24,7 +24,7 @@ def exact_importances(X: ArrayLike, y: ArrayLike, coef: ArrayLike) -> np.ndarray
               + w_{ij} \operatorname{cov}(x_i, e_j)] / \operatorname{var}(y_j),
 
     where :math:`w` is the model's weight and :math:`e` its residual. The intercept
-    plays no part. Columns and rows are matched by position.
+    plays no part.
 
     Parameters
     ----------
@@ -33,7 +33,8 @@ def exact_importances(X: ArrayLike, y: ArrayLike, coef: ArrayLike) -> np.ndarray
     y : array-like of shape (n_samples, n_targets) or (n_samples,)
         Their targets. A NaN or masked value is left out, for its target only.
     coef : array-like of shape (n_targets, n_features) or (n_features,)
-        The weights, laid out as scikit-learn's ``coef_``.
+        The weights, laid out as scikit-learn's ``coef_``. If it and `X` are tables,
+        their columns are matched by label. Targets go by position.
 
     Returns
     -------
@@ -50,6 +51,7 @@ def exact_importances(X: ArrayLike, y: ArrayLike, coef: ArrayLike) -> np.ndarray
     """
     Z = check_numeric(X, "X", dtype=FLOATS)
     Y = check_numeric(y, "y", missing=True, dtype=np.float64, ensure_2d=False)
+    coef = match_columns(coef, column_labels(X), "coef")
     W = np.atleast_2d(check_numeric(coef, "coef", dtype=np.float64, ensure_2d=False))
     check_same_rows(len(Z), len(Y), "y")
     Y = Y.reshape(len(Y), -1)
@@ -89,6 +91,13 @@ def shuffle_importances(
     """
     growth = 2 * coef.T * (coef.T * latent_variances + residual_covariances)
     return np.maximum(divide(growth, target_variances), 0.0)
+
+
+def coefficient_importances(
+    coef: np.ndarray, scaling: np.ndarray, target_sd: np.ndarray
+) -> np.ndarray:
+    """Return ``|w| * sd(z) / sd(g)``, where `scaling` is 1 / sd(z), or 0 to skip z."""
+    return np.nan_to_num(divide(np.abs(coef.T), np.outer(scaling, target_sd)))
 
 
 def concentration(importances: np.ndarray, axis: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.exceptions import UndefinedMetricWarning
 
-from rofl_sk import BrainAlignmentScorer
+from rofl_sk import BrainAlignmentScorer, DCIScorer
 from rofl_sk.metrics import compare_models
 
 
@@ -65,6 +65,35 @@ def test_results_are_compared_on_r_and_alignment():
     table = compare_models(results).droplevel(["model", "baseline"])
     assert table.loc["alignment", "difference_low"] > 0.5
     assert 0 < table.loc["r", "difference"] < 0.1
+
+
+def test_dci_results_are_paired_over_factors_or_over_runs():
+    def result(noise, seed):
+        G, errors = np.random.default_rng(seed).normal(size=(2, 200, 4))
+        Z = G + noise * errors
+        return DCIScorer().fit(Z[:100], G[:100]).evaluate(Z[100:], G[100:])
+
+    a, b = ([result(noise, seed) for seed in range(3)] for noise in (0.1, 1))
+    row = compare_models({"a": a[0], "b": b[0]}).loc["r2", "a", "b"]
+    assert_allclose(
+        row[["n_factors", "t", "p"]], [4, *stats.ttest_rel(a[0].r2, b[0].r2)]
+    )
+    row = compare_models({"a": a, "b": b}).loc["disentanglement", "a", "b"]
+    test = stats.ttest_rel(*([r.disentanglement for r in runs] for runs in (a, b)))
+    assert_allclose(row[["n_runs", "t", "p"]], [3, *test])
+    with pytest.raises(ValueError, match="'a' over runs, 'b' over factors"):
+        compare_models({"a": a, "b": b[0]})
+
+
+def test_masks_containers_and_the_order_of_metrics_change_nothing(scores):
+    a, b = (pd.DataFrame({"r": scores[m], "x": scores["c"] ** 2}) for m in "ab")
+    b["x"] = scores["d"]
+    expected = compare_models({"a": a, "b": b})
+    other = {"a": a.to_dict("list"), "b": b[["x", "r"]].astype("Float64")}
+    pd.testing.assert_frame_equal(compare_models(other), expected)
+    masked = np.ma.masked_equal(np.r_[-999, scores["a"][1:]], -999)
+    row = compare_models({"a": masked, "b": scores["b"]}, n_resamples=np.uint8(200))
+    assert row["difference"].item() == pytest.approx((a - b)["r"][1:].mean())
 
 
 def test_an_undefined_test_is_nan_and_leaves_the_family(scores):

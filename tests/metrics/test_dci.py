@@ -8,13 +8,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import entropy
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.inspection import permutation_importance
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import r2_score
+from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from rofl_sk import DCIScorer, ROFLGenerator
-from rofl_sk.metrics import mutual_information_gap
+from rofl_sk.metrics import exact_importances, mutual_information_gap
+from rofl_sk.metrics._probes import _leave_one_out
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -145,7 +147,7 @@ def test_dead_latents_raise_completeness_unless_dropped():
     Z, G = mixed_code()
     dead = np.hstack([Z, np.full((400, 12), 0.1)])
     plain, padded = evaluate(Z, G), evaluate(dead, G)
-    assert padded.n_active_latents == 5
+    assert padded.n_varying_latents == padded.n_active_latents == 5
     expected = 1 - (1 - plain.completeness) * np.log(5) / np.log(17)
     assert padded.completeness == pytest.approx(expected)
     assert_allclose(dci(evaluate(dead, G, drop_inactive=True)), dci(plain))
@@ -155,7 +157,7 @@ def test_a_nearly_collapsed_latent_is_useful_unless_dropped():
     Z, G = mixed_code()
     faint = np.hstack([Z, 1e-4 * G[:, :1]])
     assert evaluate(faint, G).r2[0] == pytest.approx(1)
-    assert evaluate(faint, G).n_active_latents == 5
+    assert evaluate(faint, G).n_varying_latents == 5
     assert_allclose(evaluate(faint, G, drop_inactive=True).r2, evaluate(Z, G).r2)
 
 
@@ -167,6 +169,131 @@ def test_duplicated_latents_share_their_weight(dtype):
     assert_allclose(result.r2, plain.r2, atol=1e-5)
     assert_allclose(result.importances[:5], result.importances[5:], atol=1e-5)
     assert result.importances.max() < plain.importances.max()
+
+
+def near_copies(seed):
+    """Latents that are nearly linear functions of three noisy ones, as a VAE's are."""
+    rng = np.random.default_rng(seed)
+    G = rng.normal(size=(10_000, 3))
+    strong = G + 0.2 * rng.normal(size=G.shape)
+    copies = strong @ np.random.default_rng(0).normal(size=(3, 40))
+    return np.hstack([strong, copies + 1e-4 * np.tanh(copies)]), G
+
+
+def test_nearly_collinear_latents_get_small_importances_and_a_steady_score():
+    damped = [evaluate(*near_copies(seed)) for seed in range(5)]
+    plain = [evaluate(*near_copies(seed), damping=0) for seed in range(5)]
+    assert max(r.importances.max() for r in damped) < 1
+    assert min(r.importances.max() for r in plain) > 1e4
+    assert np.ptp([r.disentanglement for r in damped]) < 0.02
+    for ours, theirs in zip(damped, plain, strict=True):
+        assert ours.informativeness > theirs.informativeness - 1e-3
+
+
+def test_damping_lifts_the_small_singular_values_and_no_others():
+    Z, G = mixed_code()
+    Z[:, 4] = Z[:, 3] + 0.01 * Z[:, 4]
+    standard = (Z - Z.mean(axis=0)) / Z.std(axis=0)
+    _, s, axes = np.linalg.svd(standard, full_matrices=False)
+    penalties = np.maximum((0.05 * s[0]) ** 2 - s**2, 0)
+    assert np.count_nonzero(penalties) == 1
+    gram = standard.T @ standard + axes.T * penalties @ axes
+    expected = np.linalg.solve(gram, standard.T @ G).T / Z.std(axis=0)
+    assert_allclose(DCIScorer(damping=0.05).fit(Z, G).coef_, expected)
+
+
+def test_a_weak_direction_that_holds_a_factor_is_not_damped():
+    G = np.random.default_rng(0).normal(size=(600, 2))
+    Z = G @ [[1, 1], [0, 0.005]]
+    assert evaluate(Z, G).informativeness > 0.999
+    assert evaluate(Z, G, damping=0.03).informativeness < 0.6
+
+
+def test_the_damping_is_chosen_by_the_error_on_left_out_rows():
+    Z, G = mixed_code(30)
+    Z = (Z - Z.mean(axis=0)) / Z.std(axis=0)
+    G -= G.mean(axis=0)
+    values, vectors = np.linalg.eigh(Z.T @ Z)
+    gains, products = 1 / (values + np.array([[0.1], [9]])), (Z @ vectors).T @ G
+    errors = _leave_one_out(Z, np.zeros(5), np.ones(5), G, vectors, products, gains)
+    for alpha, error in zip((0.1, 9), errors, strict=True):
+        left_out = cross_val_predict(Ridge(alpha), Z, G, cv=len(Z))
+        assert error == pytest.approx(1 - r2_score(G, left_out), rel=1e-4)
+
+
+def test_intervals_match_a_bootstrap_of_the_rows():
+    Z, G = mixed_code(1200)
+    scorer = DCIScorer().fit(Z[:600], G[:600])
+    result = scorer.evaluate(Z[600:], G[600:], n_resamples=400)
+    draws = np.random.default_rng(1).integers(600, 1200, size=(150, 600))
+    naive = np.array([dci(scorer.evaluate(Z[rows], G[rows])) for rows in draws])
+    assert_allclose(result.resamples.std(), naive.std(axis=0), rtol=0.2)
+    assert_allclose(result.resamples.mean(), naive.mean(axis=0), atol=0.005)
+    low, high = result.confidence_interval(0.9).to_numpy().T
+    assert_allclose(high - low, 2 * 1.645 * naive.std(axis=0), rtol=0.25)
+    assert_allclose((high + low) / 2, dci(result), atol=0.005)
+    again = scorer.evaluate(Z[600:], G[600:], n_resamples=np.int16(400))
+    assert again.resamples.equals(result.resamples)
+
+
+def test_importances_that_ignore_the_rows_get_no_interval():
+    Z, G = mixed_code()
+    scorer = DCIScorer(importance="coefficient").fit(Z, G)
+    interval = scorer.evaluate(Z, G, n_resamples=20).confidence_interval()
+    assert interval["low"].isna().tolist() == [True, True, False]
+    with pytest.raises(ValueError, match="Pass n_resamples"):
+        scorer.evaluate(Z, G).confidence_interval()
+
+
+def test_the_public_solver_takes_any_linear_model_and_missing_targets():
+    Z, G = mixed_code()
+    scorer = DCIScorer().fit(Z[:200], G[:200])
+    Z, G = Z[200:], np.ma.array(G[200:])
+    whole = exact_importances(Z, G, scorer.coef_)
+    assert_allclose(whole, scorer.evaluate(Z, G).importances)
+    X, W = (pd.DataFrame(A, columns=list("abcde")) for A in (Z, scorer.coef_))
+    assert_allclose(exact_importances(X, G, W.iloc[:, ::-1]), whole)
+    G[:50, 1] = np.ma.masked
+    whole[:, 1:2] = exact_importances(Z[50:], G[50:, 1], scorer.coef_[1])
+    assert_allclose(exact_importances(Z, G, scorer.coef_), whole)
+    with pytest.raises(ValueError, match=r"\(3, 5\); got \(5, 3\)"):
+        exact_importances(Z, G, scorer.coef_.T)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_scores_ignore_container_dtype_order_and_units(seed):
+    Z, G = near_copies(seed)
+    rng = np.random.default_rng(seed)
+    moved = (Z * 10.0 ** rng.uniform(-6, 6, 43))[:, rng.permutation(43)]
+    moved = pd.DataFrame(np.asfortranarray(moved, np.float32))
+    factors = (G[:, ::-1] * [1e-8, 1, 1e8] + [0, 5, 0]).tolist()
+    assert_allclose(dci(evaluate(moved, factors)), dci(evaluate(Z, G)), atol=1e-4)
+
+
+def test_integer_labels_in_another_order_are_never_matched_by_position():
+    Z, G = map(pd.DataFrame, mixed_code())
+    scorer = DCIScorer().fit(Z, G)
+    assert scorer.score(Z.iloc[:, ::-1], G) == pytest.approx(scorer.score(Z, G))
+    with pytest.raises(ValueError, match="same order"):
+        scorer.score(Z, G.iloc[:, ::-1])
+
+
+def test_a_failed_fit_leaves_the_old_probe():
+    class Interrupted(LinearRegression):
+        def fit(self, X, y):
+            raise KeyboardInterrupt
+
+    Z, G = mixed_code()
+    scorer = DCIScorer().fit(Z, G)
+    before = scorer.predict(Z)
+    with pytest.raises(KeyboardInterrupt):
+        scorer.set_params(probe=Interrupted()).fit(Z[:, :3] + 50, 9 * G)
+    assert_array_equal(scorer.predict(Z), before)
+
+
+def test_slow_probes_show_progress(capsys):
+    evaluate(*mixed_code(60), probe="lasso", verbose=1)
+    assert "Fitting probes: 100%" in capsys.readouterr().err
 
 
 def test_one_factor_has_no_disentanglement():
@@ -201,8 +328,8 @@ def test_the_gap_is_a_metric():
 
 
 def test_raw_pixels_give_the_papers_baseline():
-    X, y = ROFLGenerator(random_state=0).sample(60_000)
-    r2 = DCIScorer().fit(X[:50_000], y[:50_000]).evaluate(X[50_000:], y[50_000:]).r2
+    X, y = ROFLGenerator(random_state=0).sample(30_000)
+    r2 = DCIScorer().fit(X[:20_000], y[:20_000]).evaluate(X[20_000:], y[20_000:]).r2
     self_motion, object_motion = r2.filter(like="self_v"), r2.filter(regex="obj.*v[xy]")
     assert self_motion.mean() == pytest.approx(0.55, abs=0.02)  # one figure for all 3
     assert_allclose(object_motion, [0.47] * 2, atol=0.04)
@@ -216,6 +343,9 @@ def test_raw_pixels_give_the_papers_baseline():
         ({}, lambda Z, G: (Z, G * np.nan), "y contains NaN"),
         ({}, lambda Z, G: (Z + np.inf, G), "X contains infinity"),
         ({}, lambda Z, G: (np.ones((2, 100_000)), G[:2]), "GiB.*PCA"),
+        ({}, lambda Z, G: (np.ma.masked_greater(Z, 9), G), "X has masked"),
+        ({}, lambda Z, G: (Z, np.ma.masked_greater(G, 9)), "y has masked"),
+        ({"damping": "none"}, None, "damping, if not 'auto'"),
         ({"metric": "r"}, None, "metric must be one of"),
         ({"probe": "ridge"}, None, "probe must be one of"),
         ({"probe": KNeighborsRegressor(), "importance": "coefficient"}, None, "coef_"),

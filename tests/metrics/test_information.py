@@ -39,3 +39,17 @@ def test_undefined_gaps_say_why(data):
         assert mutual_information_gap(Z, G.assign(b=1)).isna().tolist() == [False, True]
     with pytest.raises(ValueError, match="needs two latents"):
         mutual_information_gap(Z[:, :1], G)
+
+
+@pytest.mark.parametrize("method", ["bins", "neighbors"])
+def test_units_and_narrow_integers_change_nothing(data, method, capsys):
+    Z, G = (A[:300] for A in data)
+    expected = mutual_information(Z, G, method=method)
+    assert capsys.readouterr().err == ""
+    options = {"method": method, "n_bins": np.uint8(20), "verbose": 2}
+    assert_allclose(
+        mutual_information(Z * 1e-6, G * 1e6, **options), expected, atol=2e-3
+    )
+    assert "Mutual information: 100%" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="X has masked"):
+        mutual_information(np.ma.masked_greater(Z, 2), G, method=method)

@@ -107,3 +107,28 @@ def test_bad_input_is_refused_before_a_figure_opens(plot, arguments, message):
     with pytest.raises(ValueError, match=message):
         plot(*arguments)
     assert not plt.get_fignums()
+
+
+def test_task_scores_show_each_bar_with_its_interval_and_grey_controls():
+    scores = np.array([0.9, 0.2, 0.7, -0.1])
+    table = pd.DataFrame({"task": list("bbaa"), "model": [BAD_MATH, "PCA"] * 2})
+    table = table.assign(control=table["model"] == "PCA", completeness=scores)
+    table = table.assign(completeness_low=scores - 0.1, completeness_high=scores + 0.05)
+    ax = plotting.plot_task_scores(table, "completeness")
+    ax.figure.canvas.draw()
+    assert_allclose([bar.get_width() for bar in ax.patches], [0.9, 0.7, 0.2, -0.1])
+    assert_allclose(ax.collections[0].get_segments()[1][:, 0], [0.6, 0.75])
+    assert [np.ptp(bar.get_facecolor()[:3]) == 0 for bar in ax.patches[::2]] == [0, 1]
+    assert texts(ax.get_yticklabels()) == ["b", "a"]
+    with pytest.raises(ValueError, match="rows from score_on_causes"):
+        plotting.plot_task_scores(table)
+
+
+def test_masked_responses_are_gaps_and_labelled_neurons_are_matched():
+    ax = plotting.plot_predicted_responses(
+        np.ma.masked_less([1, -999, 3], 0), [1, 2, 3]
+    )
+    assert_array_equal(ax.lines[0].get_ydata(), [1, np.nan, 3])
+    table = pd.DataFrame({7: [1, 2], 3: [5, 6]})
+    ax = plotting.plot_predicted_responses(table, table[[3, 7]])
+    assert_array_equal(ax.lines[1].get_ydata(), [1, 2])
