@@ -1,96 +1,142 @@
-"""Time DCIScorer beside permutation_importance, or score the raw-pixel baseline.
+"""Time DCIScorer, test its stability, or score the controls on fixate-1.
 
 The method is in docs/measurements/dci.rst.
 """
 
 import argparse
-import time
-import timeit
 
 import numpy as np
-from sklearn.decomposition import PCA
+from _held_out import SEED
+from _table import print_table
+from _timing import best_seconds
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 
-from rofl_sk import DCIScorer, ROFLGenerator
+from rofl_sk import CNVAETransformer, DCIScorer, ROFLGenerator
+from rofl_sk.benchmark import load_task, score_on_causes
+from rofl_sk.benchmark._tasks import TASKS
 
-N_ROWS, N_LATENTS, N_FACTORS = 10_000, 420, 11
+N_ROWS, N_LATENTS, N_FACTORS, N_SHUFFLES = 10_000, 420, 11, 5
 
 
-def make_code():
+def make_code(n_rows=N_ROWS, noise=1.0):
     """Return latents and factors to fit, and as many to evaluate."""
     rng = np.random.default_rng(0)
-    G = rng.normal(size=(2 * N_ROWS, N_FACTORS))
+    G = rng.normal(size=(2 * n_rows, N_FACTORS))
     mixing = rng.normal(size=(N_FACTORS, N_LATENTS))
     mixing *= rng.random(mixing.shape) < 0.02
-    Z = (G @ mixing + rng.normal(size=(2 * N_ROWS, N_LATENTS))).astype(np.float32)
-    return (Z[:N_ROWS], G[:N_ROWS]), (Z[N_ROWS:], G[N_ROWS:])
+    Z = noise * rng.standard_normal((2 * n_rows, N_LATENTS), np.float32)
+    Z += G @ mixing
+    return (Z[:n_rows], G[:n_rows]), (Z[n_rows:], G[n_rows:])
 
 
-def shuffle_each_factor(train, test, n_factors):
-    """Call permutation_importance with its defaults, once for each factor."""
-    columns = []
+def evaluate(train, test, n_resamples=0, **settings):
+    return DCIScorer(**settings).fit(*train).evaluate(*test, n_resamples=n_resamples)
+
+
+def shuffle_each_factor(train, test, n_factors, n_shuffles):
+    """Return the seconds taken by a call of permutation_importance for each factor."""
+    (Z, G), seconds = test, 0.0
     for j in range(n_factors):
         probe = LinearRegression().fit(train[0], train[1][:, j])
-        shuffles = permutation_importance(probe, test[0], test[1][:, j], random_state=j)
-        columns.append(shuffles.importances_mean)
-    return np.column_stack(columns)
+        seconds += time_shuffles(probe, Z, G[:, j], n_shuffles)
+    return seconds * N_FACTORS / n_factors
 
 
-def shuffle_all_factors(train, test, n_factors):
-    """Call it once, with a scorer that reports every factor."""
+def shuffle_all_factors(train, test, n_shuffles):
+    """Return those of one call, with a scorer that reports every factor."""
 
     def r2(probe, Z, G):
         return dict(enumerate(r2_score(G, probe.predict(Z), multioutput="raw_values")))
 
-    probe = LinearRegression().fit(*train)
-    shuffles = permutation_importance(probe, *test, scoring=r2, random_state=0)
-    return np.column_stack([shuffles[j].importances_mean for j in range(n_factors)])
+    return time_shuffles(LinearRegression().fit(*train), *test, n_shuffles, scoring=r2)
 
 
-def speed(n_timed):
-    train, test = make_code()
+def time_shuffles(probe, Z, G, n_shuffles, **options):
+    def work():
+        permutation_importance(probe, Z, G, n_repeats=n_shuffles, **options)
 
-    def ours():
-        return DCIScorer().fit(*train).evaluate(*test).importances
-
-    seconds, exact = min(timeit.repeat(ours, number=1, repeat=3)), ours()
-    print(f"DCIScorer: {seconds:.3f} s; largest importance {exact.max():.2f}")
-    for peer, n in (shuffle_each_factor, n_timed), (shuffle_all_factors, N_FACTORS):
-        start = time.perf_counter()
-        shuffled = peer(train, test, n)
-        elapsed = (time.perf_counter() - start) * N_FACTORS / n
-        error = abs(shuffled.clip(0) - exact[:, :n]).max()
-        print(
-            f"{peer.__name__}, {n} of {N_FACTORS} timed: {elapsed:.1f} s for all, "
-            f"ratio {elapsed / seconds:,.0f}; largest difference {error:.4f}",
-            flush=True,
-        )
-    print("target: a ratio of at least 500")
+    return best_seconds(work, repeats=1) * N_SHUFFLES / n_shuffles
 
 
-def baselines(n_scenes):
-    generator = ROFLGenerator(random_state=0)
-    X, y = generator.sample(2 * n_scenes)
-    pca = PCA(420, svd_solver="covariance_eigh").fit(X[:n_scenes])
-    for name, Z in {"raw pixels": X, "PCA": pca.transform(X)}.items():
-        scorer = DCIScorer().fit(Z[:n_scenes], y[:n_scenes])
-        result = scorer.evaluate(Z[n_scenes:], y[n_scenes:])
-        print(name, result, result.r2.round(3).to_string(), sep="\n")
+def speed(n_factors, n_shuffles):
+    code, collinear, large = make_code(), make_code(noise=0.01), make_code(10 * N_ROWS)
+    seconds = {
+        "DCIScorer": best_seconds(lambda: evaluate(*code)),
+        "with 1,000 resamples": best_seconds(lambda: evaluate(*code, 1000)),
+        "on nearly collinear latents": best_seconds(lambda: evaluate(*collinear)),
+        "on ten times the rows": best_seconds(lambda: evaluate(*large), repeats=1),
+        "shuffles, a call for each factor": shuffle_each_factor(
+            *code, n_factors, n_shuffles
+        ),
+        "shuffles, one call for all factors": shuffle_all_factors(*code, n_shuffles),
+    }
+    rows = [
+        [name, f"{value:.2f}", f"{value / seconds['DCIScorer']:.1f}"]
+        for name, value in seconds.items()
+    ]
+    print_table(["what", "seconds", "ratio"], rows)
+
+
+def stability():
+    """Compare the default probe with plain least squares, on the shipped model."""
+    encode = CNVAETransformer.from_pretrained("fixate-1").transform
+
+    def results(*parts):
+        codes = [(encode(X), y) for X, y in parts]
+        return evaluate(*codes), evaluate(*codes, damping=0)
+
+    def sample(seed):
+        return ROFLGenerator(random_state=SEED + seed).sample(N_ROWS)
+
+    def ranges(runs, score):
+        values = [[getattr(result, score) for result in probe] for probe in runs]
+        return [f"{min(v):.3f} to {max(v):.3f}" for v in values]
+
+    def largest(runs):
+        return [f"{max(r.importances.max() for r in probe):.3g}" for probe in runs]
+
+    samples = [results(sample(2 * i), sample(2 * i + 1)) for i in range(5)]
+    tasks = (load_task(name, n_samples=N_ROWS) for name in TASKS if name != "fixate-1")
+    others = [results(task.probe, task.test) for task in tasks]
+    samples, others = (list(zip(*runs, strict=True)) for runs in (samples, others))
+    scores = "disentanglement", "completeness", "informativeness"
+    rows = [[f"fixate-1: {score}", *ranges(samples, score)] for score in scores]
+    rows += [
+        ["fixate-1: largest importance", *largest(samples)],
+        ["other tasks: informativeness", *ranges(others, "informativeness")],
+        ["other tasks: largest importance", *largest(others)],
+    ]
+    print_table(["score", "default", "damping=0"], rows)
+
+
+def baselines():
+    means = score_on_causes({}, "fixate-1").set_index("model")
+    factors = score_on_causes({}, "fixate-1", by_factor=True)
+    r2 = factors.pivot(index="factor", columns="model", values="r2")
+    tables = [
+        r2.loc[factors["factor"].unique(), means.index],
+        means[["informativeness", "disentanglement", "completeness", "n_latents"]].T,
+    ]
+    rows = [
+        [name, *(f"{value:.2f}".removesuffix(".00") for value in values)]
+        for table in tables
+        for name, values in table.iterrows()
+    ]
+    print_table(["score", *means.index], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", nargs="?", choices=["speed", "baselines"])
-    parser.add_argument(
-        "--peer-factors",
-        type=int,
-        default=N_FACTORS,
-        help="time the per-factor peer on this many factors, and scale up",
-    )
+    add = parser.add_argument
+    add("what", nargs="?", choices=["speed", "stability", "baselines"])
+    add("--peer-factors", type=int, default=N_FACTORS, help="time fewer, and scale up")
+    add("--peer-shuffles", type=int, default=N_SHUFFLES, help="likewise")
     args = parser.parse_args()
     if args.what == "baselines":
-        baselines(75_000)
+        baselines()
+    elif args.what == "stability":
+        stability()
     else:
-        speed(args.peer_factors)
+        speed(args.peer_factors, args.peer_shuffles)
