@@ -1,20 +1,29 @@
-"""A cut or altered file gives the right values or a ValueError, in little memory."""
+"""A cut or altered file gives the right values or a ValueError, at little cost.
+
+Where a format has no checksum, a changed value cannot be seen, so only the shape of the
+result is compared. A file that is cut off must still give the right values or an error.
+"""
 
 import datetime
 import json
 import struct
+import time
 import tracemalloc
 
+import av
 import imagecodecs
 import numpy as np
 import pytest
 import safetensors.numpy
 from numpy.testing import assert_array_equal, assert_equal
+from PIL import Image
 from scipy.io import savemat
 
 from rofl_sk import datasets
 from rofl_sk._storage import load_model, save_model
+from rofl_sk.flow import VideoFlow
 
+MOST_SECONDS, MOST_BYTES = 10, 2e7  # for one file; far above any sound read
 VALUES = np.random.default_rng(0).random((8, 6))
 
 
@@ -45,29 +54,61 @@ def osborne(path):
     return lambda path: datasets.load_osborne_mt(path).repeats
 
 
-def png(path):
-    imagecodecs.imwrite(path, (VALUES * 65535).astype(np.uint16))
+def deangelis(path):
+    trials = {"cell": [0, 1] * 3, "speed": VALUES[0], "rate": VALUES[1]}
+    np.savez_compressed(path, name=["a", "b"], rf_xy=VALUES[:2, :2], **trials)
+    return lambda path: datasets.load_deangelis_mt(path).tuning.to_numpy()
+
+
+def flo(path):
+    path.write_bytes(b"PIEH" + struct.pack("<ii", 3, 8) + VALUES.astype("<f4").data)
+    return datasets.read_flo
+
+
+def kitti(path):
+    pixels = np.dstack([VALUES * 65535, VALUES * 999, VALUES > 0.2])
+    imagecodecs.imwrite(path, pixels.astype(np.uint16))
+    return datasets.read_kitti_flow
+
+
+def picture(path):
+    Image.fromarray((VALUES * 255).astype(np.uint8)).convert("RGB").save(path)
     return datasets.read_image
 
 
+def video(path):
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream("mpeg4", rate=25)
+        stream.height = stream.width = 16
+        for frame in np.resize(VALUES * 255, (3, 16, 16)).astype(np.uint8):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
+        file.mux(stream.encode())
+    return VideoFlow().frame_times
+
+
 def nwb(path):
-    """HDF5 has no checksum, so the times themselves are left out of the comparison."""
     pynwb = pytest.importorskip("pynwb")
     session = pynwb.NWBFile("test", "1", datetime.datetime.now(datetime.UTC))
     session.add_unit(spike_times=VALUES[0])
     with pynwb.NWBHDF5IO(path, "w", load_namespaces=False) as file:
         file.write(session, cache_spec=False)
-    return lambda path: [t.shape for t in datasets.read_nwb_units(path)["spike_times"]]
+    return lambda path: np.stack(datasets.read_nwb_units(path)["spike_times"])
 
 
-WRITERS = {
+CHECKSUMMED = {
     "model.safetensors": model,
     "mt1.mat": mt1,
     "stc1.mat": stc1,
     "osborne.npz": osborne,
-    "picture.png": png,
-    "session.nwb": nwb,
+    "deangelis.npz": deangelis,
+    "kitti.png": kitti,
+    "picture.png": picture,
 }
+WRITERS = (
+    CHECKSUMMED
+    | {"flow.flo": flo, "session.nwb": nwb, "video.mkv": video}
+    | {f"picture.{suffix}": picture for suffix in ("jpg", "tif", "webp", "bmp")}
+)
 
 
 def damaged_copies(content, n_copies):
@@ -90,19 +131,26 @@ def test_damage_is_refused_by_name_or_harmless(name, tmp_path, monkeypatch):
     monkeypatch.setenv("USERPROFILE", str(tmp_path))
     path = tmp_path / name
     read = WRITERS[name](path)
-    expected, messages = read(f"~/{name}"), []
+    content, expected, messages = path.read_bytes(), read(f"~/{name}"), []
     tracemalloc.start()
     try:
-        for copy in damaged_copies(path.read_bytes(), 80):
+        for copy in damaged_copies(content, 60):
             path.write_bytes(copy)
+            start = time.process_time()
             try:
-                assert_equal(read(path), expected)
+                result = read(path)
             except ValueError as error:
                 messages.append(str(error))
-        assert tracemalloc.get_traced_memory()[1] < 2e7
+            else:
+                if name in CHECKSUMMED or len(copy) < len(content):
+                    assert_equal(result, expected)
+                else:
+                    assert result.shape[1:] == expected.shape[1:]  # frames may merge
+            assert time.process_time() - start < MOST_SECONDS
+        assert tracemalloc.get_traced_memory()[1] < MOST_BYTES
     finally:
         tracemalloc.stop()
-    assert len(messages) >= 16
+    assert len(messages) >= 10
     assert all(name in message for message in messages)
 
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from rofl_sk._paths import PathLike, as_path
+from rofl_sk._reporting import warn
 from rofl_sk._validation import (
     check_memory,
     check_number,
@@ -22,7 +23,25 @@ from rofl_sk.gsm._filters import PATCH_SIZE
 from rofl_sk.gsm._luminance import check_image
 
 _SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-_WHITE_IS_ZERO = 0  # a value of TIFF's PhotometricInterpretation
+# Values of TIFF's PhotometricInterpretation. Others below 7 are grey, RGB and YCbCr.
+_WHITE_IS_ZERO, _PALETTE, _CMYK, _FIRST_RARE = 0, 3, 5, 7
+
+
+def _misread_layout(path: Path, spec: Any) -> str | None:
+    """Name a TIFF's layout, if the decoder gets it wrong without a word."""
+    import OpenImageIO as oiio
+
+    kind = spec.get_int_attribute("tiff:PhotometricInterpretation", -1)
+    if kind == _WHITE_IS_ZERO and spec.format != oiio.UINT8:
+        return "white as zero in more than 8 bits"
+    if kind == _PALETTE and spec.alpha_channel >= 0:
+        return "a palette with transparency"
+    if kind == _CMYK:
+        unconverted = oiio.ImageSpec()
+        unconverted["oiio:RawColor"] = 1
+        if oiio.ImageInput.open(str(path), unconverted).spec().nchannels != 4:
+            return "other inks than CMYK, or transparency"
+    return "Lab or raw colours" if kind >= _FIRST_RARE else None
 
 
 def _as_shown(pixels: np.ndarray, spec: Any) -> np.ndarray:
@@ -42,6 +61,11 @@ def _as_shown(pixels: np.ndarray, spec: Any) -> np.ndarray:
 
 def _scale_to_white(pixels: np.ndarray, path: Path) -> np.ndarray:
     """Divide signed and 32-bit integers by their largest value, if that is white."""
+    if pixels.dtype == np.uint16 and 2**8 <= pixels.max() < 2**12:
+        warn(
+            f"{path} reaches only {pixels.max()} of 65535, as a 12-bit camera would, "
+            "and responses depend on contrast. If its white is 4095, multiply by 16."
+        )
     if pixels.dtype.kind == "f" or pixels.dtype in (np.uint8, np.uint16):
         return pixels
     low, high, white = pixels.min(), pixels.max(), np.iinfo(pixels.dtype).max
@@ -64,7 +88,8 @@ def read_image(path: PathLike) -> np.ndarray:
         integer's largest value is white, and so is a float's 1. Signed or 32-bit
         integers that are negative, or stay below an eighth of that value, are refused
         as ambiguous. The picture is turned upright by its EXIF tag. Of a stack, only
-        the first page is read.
+        the first page is read. A TIFF may not be in Lab, nor compressed with Zstandard
+        or LZMA.
 
     Returns
     -------
@@ -82,15 +107,11 @@ def read_image(path: PathLike) -> np.ndarray:
     path = as_path(path)
     check_option(path.suffix.lower(), f"The suffix of {path}", _SUFFIXES)
     pixels, spec = decode_image(path)
+    if layout := _misread_layout(path, spec):
+        raise ValueError(f"{path} stores {layout}. Save it as plain grey or RGB.")
     pixels = _as_shown(pixels, spec)
-    is_negative = spec.getattribute("tiff:PhotometricInterpretation") == _WHITE_IS_ZERO
-    if is_negative and pixels.dtype != np.uint8:  # the decoder turns only those over
-        raise ValueError(
-            f"{path} stores white as zero, which can be read only with up to 8 bits. "
-            "Save it with black as zero."
-        )
     if spec.alpha_channel < 0 or spec.getattribute("bmp:version") == 3:
-        pixels = pixels[..., : 3 if spec.nchannels >= 3 else None]  # the rest is filler
+        pixels = pixels[..., : 3 if spec.nchannels >= 3 else 1]  # the rest is filler
     return check_image(_scale_to_white(pixels, path), name=str(path))
 
 

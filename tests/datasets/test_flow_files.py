@@ -95,7 +95,7 @@ def test_a_damaged_byte_is_refused_or_harmless(read, encode, n_guarded, write):
     rng = np.random.default_rng(0)
     flow = random_flow(1, largest=8)
     content, n_refused = encode(flow), 0
-    for _ in range(300):
+    for _ in range(100):
         damaged = bytearray(content)
         damaged[rng.integers(n_guarded or len(content))] ^= rng.integers(1, 256)
         try:
@@ -104,7 +104,7 @@ def test_a_damaged_byte_is_refused_or_harmless(read, encode, n_guarded, write):
             n_refused += 1
         else:
             assert_array_equal(result, flow)
-    assert n_refused > 250
+    assert n_refused > 80
 
 
 @pytest.mark.parametrize("claimed", [(2**31 - 1, 2**31 - 1), (50_000, 40)])

@@ -85,15 +85,38 @@ def test_tiffs_of_every_number_type_and_layout(tmp_path, dtype):
         (GREY.astype("i4"), {}, "int32 values from 0 to 255"),
         ((GREY.astype("i2") - 128) * 256, {}, "int16 values from -32768"),
         (GREY.astype("u2") * 257, {"photometric": "miniswhite"}, "white as zero"),
+        (FORMS["rgb"], {"photometric": "cielab"}, "Lab"),
+        (
+            np.dstack([GREY] * 5),
+            {"photometric": "separated", "extrasamples": ["unassalpha"]},
+            "transparency",
+        ),
+        (GREY, {"compression": "lzma"}, "LZMA.*save it with LZW"),
     ],
 )
-def test_a_tiff_with_an_unclear_white_is_refused(tmp_path, pixels, tags, message):
+def test_a_tiff_that_would_be_misread_is_refused(tmp_path, pixels, tags, message):
     tifffile.imwrite(tmp_path / "a.tif", pixels, **tags)
     with pytest.raises(ValueError, match=message):
         read_image(tmp_path / "a.tif")
 
 
-def test_a_fourth_channel_is_what_the_file_says(tmp_path):
+def test_a_palette_with_transparency_is_refused(tmp_path):
+    Image.fromarray(GREY).convert("PA").save(tmp_path / "a.tif")
+    with pytest.raises(ValueError, match="palette with transparency"):
+        read_image(tmp_path / "a.tif")
+
+
+@pytest.mark.filterwarnings("error")
+def test_twelve_bits_in_sixteen_warn_unless_the_file_says_so(tmp_path):
+    path, pixels = tmp_path / "a.tif", GREY.astype("u2") * 16
+    tifffile.imwrite(path, pixels, bitspersample=12)
+    assert_allclose(read_image(path), pixels / 4095, atol=1e-3)
+    tifffile.imwrite(path, pixels)
+    with pytest.warns(UserWarning, match="12-bit"):
+        read_image(path)
+
+
+def test_an_extra_channel_is_what_the_file_says(tmp_path):
     alpha, grey = GREY[::-1], GREY / 255
     shown = grey + (1 - alpha / 255) * (0.5 - grey)
     for kind, stored, expected in [
@@ -101,9 +124,10 @@ def test_a_fourth_channel_is_what_the_file_says(tmp_path):
         ("assocalpha", (grey * alpha).round().astype("u1"), shown),
         ("unspecified", GREY, grey),
     ]:
-        pixels = np.dstack([stored] * 3 + [alpha])
-        tifffile.imwrite(tmp_path / "a.tif", pixels, extrasamples=[kind])
-        assert_allclose(read_image(tmp_path / "a.tif"), expected, atol=0.005)
+        for photometric, n_colours in ("rgb", 3), ("minisblack", 1):
+            pixels, path = np.dstack([stored] * n_colours + [alpha]), tmp_path / "a.tif"
+            tifffile.imwrite(path, pixels, photometric=photometric, extrasamples=[kind])
+            assert_allclose(read_image(path), expected, atol=0.005)
     Image.fromarray(np.dstack([GREY] * 3 + [0 * GREY])).save(tmp_path / "screen.bmp")
     assert_allclose(read_image(tmp_path / "screen.bmp"), grey)
 
@@ -157,21 +181,6 @@ def test_a_file_cut_off_anywhere_is_refused(tmp_path, suffix):
         path.write_bytes(whole[:length])
         with pytest.raises(ValueError, match=f"cut.{suffix} is damaged"):
             read_image(path)
-
-
-@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp", "bmp"])
-def test_a_changed_byte_gives_a_picture_or_names_the_file(tmp_path, suffix):
-    path = tmp_path / f"changed.{suffix}"
-    Image.fromarray(FORMS["rgb"]).save(path)
-    whole, messages = path.read_bytes(), []
-    for place in range(40):
-        path.write_bytes(whole[:place] + bytes([whole[place] ^ 8]) + whole[place + 1 :])
-        try:
-            assert read_image(path).ndim == 2
-        except ValueError as error:
-            messages.append(str(error))
-    assert messages
-    assert all(path.name in message for message in messages)
 
 
 def test_a_thumbnail_does_not_hide_that_a_jpeg_is_cut_off(tmp_path):

@@ -36,20 +36,6 @@ def test_another_layout_is_refused(tmp_path, change):
         load_deangelis_mt(tmp_path / "a.npz")
 
 
-def test_a_damaged_file_gives_the_right_values_or_an_error(tmp_path):
-    path = tmp_path / "a.npz"
-    np.savez(path, **FIELDS)
-    content, n_refused = path.read_bytes(), 0
-    for at in np.random.default_rng(0).integers(len(content), size=40):
-        for damaged in content[:at], content[:at] + b"\xff" + content[at + 1 :]:
-            path.write_bytes(damaged)
-            try:
-                assert_array_equal(load_deangelis_mt(path).tuning, TUNING)
-            except ValueError:
-                n_refused += 1
-    assert n_refused > 40
-
-
 def test_the_real_file(data_dir):
     cells = load_deangelis_mt(data_dir / "mt_speed" / "mt_speed.npz")
     assert (cells.tuning.shape[1], len(cells.trials)) == (470, 13_754)

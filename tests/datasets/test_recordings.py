@@ -77,23 +77,6 @@ def test_files_cut_anywhere_are_refused(tmp_path, mtdata):
                 load(path)
 
 
-def test_a_flipped_bit_is_refused_by_name_or_harmless(tmp_path):
-    path, rng = tmp_path / "mt.npz", np.random.default_rng(0)
-    spikes, valid = rng.integers(2, size=(1, 2, 2, 3, 1)), np.ones((1, 2, 2, 1))
-    np.savez_compressed(path, directions=[0], speeds=[2, 8], spikes=spikes, valid=valid)
-    content, expected, messages = path.read_bytes(), load_osborne_mt(path).psth, []
-    for position in rng.choice(len(content), 400, replace=False):
-        damaged = bytearray(content)
-        damaged[position] ^= 1 << int(rng.integers(8))
-        path.write_bytes(damaged)
-        try:
-            assert_array_equal(load_osborne_mt(path).psth, expected)
-        except ValueError as error:
-            messages.append(str(error))
-    assert len(messages) > 100
-    assert all(str(path) in message for message in messages)
-
-
 @pytest.mark.parametrize("headings", [[0, 0, 90], [0, 90], "ahead"])
 def test_a_tuning_curve_needs_one_response_for_each_heading(tmp_path, headings):
     unit = {
