@@ -2,10 +2,10 @@
 
 import argparse
 import tempfile
-import timeit
 import tracemalloc
 
 import numpy as np
+from _timing import best_seconds
 
 from rofl_sk import ROFLGenerator
 
@@ -13,10 +13,6 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--scenes", type=int, default=750_000)
 n = parser.parse_args().scenes
 generator, rng = ROFLGenerator(random_state=0), np.random.default_rng(0)
-
-
-def best_time(work):
-    return min(timeit.repeat(work, number=1, repeat=2))
 
 
 def peak_memory(out=None):
@@ -28,14 +24,14 @@ def peak_memory(out=None):
     return peak / 1e6, (X.nbytes + y.to_numpy().nbytes) / 1e6
 
 
-noise = best_time(lambda: rng.standard_normal((n, 578), np.float32))
-ours = best_time(lambda: generator.sample(n))
+noise = best_seconds(lambda: rng.standard_normal((n, 578), np.float32), 2)
+ours = best_seconds(lambda: generator.sample(n), 2)
 print(f"sample: {ours:.2f} s ({n / ours:,.0f} scenes/s); normal noise: {noise:.2f} s")
-print(f"time ratio: {ours / noise:.2f} (target: at most 1.5)")
+print(f"time ratio: {ours / noise:.2f}")
 
 peak, result = peak_memory()
 print(f"peak memory: {peak:,.0f} MB; result: {result:,.0f} MB")
-print(f"memory ratio: {peak / result:.3f} (target: at most 1.2)")
+print(f"memory ratio: {peak / result:.3f}")
 
 with tempfile.TemporaryFile() as file:
     peak, _ = peak_memory(np.memmap(file, np.float32, "w+", shape=(n, 578)))
