@@ -1,15 +1,34 @@
 """Optic flow from a video, on a window in degrees and seconds."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, pairwise, starmap
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from rofl_sk._arrays import list_names
 from rofl_sk._reporting import warn
 from rofl_sk.flow._video_estimators import DIS, UserEstimator
-from rofl_sk.flow._video_frames import read_frames
+from rofl_sk.flow._video_frames import Frame, read_frames
 from rofl_sk.flow._window import Window, WindowTransformer
+
+
+def _in_threads(work: Callable, jobs: Iterable[tuple], n_threads: int) -> Iterator[Any]:
+    """Do what `starmap` does. Unlike ``Executor.map``, read only a few jobs ahead."""
+    if n_threads == 1:
+        yield from starmap(work, jobs)
+        return
+    started: deque[Future] = deque()
+    # BLAS's own threads would spin between its small products, and take the cores.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(n_threads) as pool:
+        for job in jobs:
+            started.append(pool.submit(work, *job))
+            if len(started) > 2 * n_threads:
+                yield started.popleft().result()
+        yield from (future.result() for future in started)
 
 
 class VideoFlow(WindowTransformer):
@@ -17,7 +36,7 @@ class VideoFlow(WindowTransformer):
 
     Row t is the motion from frame t - 1 to frame t, and row 0 is zero. Each sample is
     the mean over its own cell. A cell outside the frame is 0, with a warning. Frames
-    are read one at a time, so a video of any length fits in memory.
+    are read as they are needed, so a video of any length fits in memory.
 
     A file is read as a player shows it: by its own timestamps, upright, and with
     square pixels. This needs the ``video`` extra.
@@ -116,25 +135,32 @@ class VideoFlow(WindowTransformer):
 
     def _fields(self, video: Any, window: Window) -> Iterator[np.ndarray]:
         frames = read_frames(video, self.frame_rate, "Estimating flow", self.verbose)
-        first = next(frames).pixels
-        seen = window.cells_on_frame(first.shape)
+        first = next(frames)
+        shape = first.pixels.shape
+        seen = window.cells_on_frame(shape)
         method = (
-            DIS(window, first.shape)
+            DIS(window, shape)
             if self.estimator is None
-            else UserEstimator(self.estimator, window, first.shape)
+            else UserEstimator(self.estimator, window, shape)
         )
-        previous, lost = method.prepare(first), []
+
+        def step(previous: Frame, current: Frame) -> tuple[np.ndarray, bool, bool]:
+            flow, is_lost = method.estimate(previous.pixels, current.pixels)
+            field, known = window.average(flow, method.y, method.x)
+            return field * seen / current.interval, known.any(), is_lost
+
+        prepared = (
+            frame._replace(pixels=method.prepare(frame.pixels))
+            for frame in chain([first], frames)
+        )
+        steps, lost = _in_threads(step, pairwise(prepared), method.n_threads), []
         yield np.zeros((2, self.size, self.size))
-        for i, frame in enumerate(frames, start=1):
-            current = method.prepare(frame.pixels)
-            flow, is_lost = method.estimate(previous, current)
+        for i, (field, is_known, is_lost) in enumerate(steps, start=1):
+            if not is_known:
+                raise ValueError(f"The estimator knew no pixel's flow at frame {i}.")
             if is_lost:
                 lost.append(i)
-            field, known = window.average(flow, method.y, method.x)
-            if not known.any():
-                raise ValueError(f"The estimator knew no pixel's flow at frame {i}.")
-            yield field * seen / frame.interval
-            previous = current
+            yield field
         if lost:
             warn(
                 f"The flow is unreliable in {len(lost)} of {i + 1} rows "

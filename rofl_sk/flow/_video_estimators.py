@@ -12,10 +12,13 @@ from rofl_sk.flow._window import Window, pixels_within
 
 _MARGIN = 0.25  # of fov: kept around the window, so that what leaves it is followed
 _WORKING_SIDE = 256  # pixels: a smaller crop loses fast motion, and a larger is slow
+_MAX_THREADS = 4  # more would wait for the decoder
 _PIXELS_PER_CELL = 12  # fine grids shrink no further than this
 # Correlations after warping. Unrelated pictures reach 0.5, since DIS finds look-alikes.
 _GOOD_MATCH, _CLEAR_GAIN, _POOR_MATCH = 0.95, 0.03, 0.6
-_BLANK_SIDE, _BLANK_RANGE = 49, 2  # pixels, and the grey levels that codecs add
+_SHADING_SIDE = 25  # pixels: detail is what a mean over this many leaves out
+_DETAIL_SIDE = 37  # pixels: flow is kept within a box of this side around any detail
+_CODEC_NOISE = 3  # grey levels
 _STRIPES = 0.15  # a grating's mean slope along its stripes is below this of that across
 
 
@@ -34,15 +37,12 @@ class DIS:
     """OpenCV's dense inverse search (Kroeger et al. 2016), around a window.
 
     `y` and `x` are the borders of the pixels of the flow, as in `Window.pixel_edges`.
+    `n_threads` pairs of frames may be estimated at once.
     """
 
     def __init__(self, window: Window, shape: tuple[int, ...]) -> None:
-        self._cv2 = cv2 = import_optional("cv2", "video")
-        self._search = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-        self._search.setFinestScale(0)  # `prepare` does the shrinking
-        self._search.setPatchStride(4)
-        self._search.setGradientDescentIterations(16)
-
+        self._cv2 = import_optional("cv2", "video")
+        self.n_threads = min(self._cv2.getNumThreads(), _MAX_THREADS)
         edges = window.pixel_edges(shape)
         reach = (1 + _MARGIN) * window.fov + window.spacing / 2
         self._crop = tuple(pixels_within(e, reach, _WORKING_SIDE) for e in edges)
@@ -72,23 +72,34 @@ class DIS:
         visible = self._has_texture(pair[0]) & self._has_texture(pair[1])
         if not visible.any():
             return np.zeros_like(self._grid), False
-        flow = self._search.calc(*pair, None)
+        flow = self._search(*pair)
         match = self._match(pair, flow)
         if match < _GOOD_MATCH:
             # DIS searches nearby. Fast motion needs a start from the dominant shift.
             shift, _ = self._cv2.phaseCorrelate(*pair.astype(np.float32))
             x, y = np.rint(shift).astype(int)
             unmoved = np.roll(pair[1], (-y, -x), axis=(0, 1))
-            second = self._search.calc(pair[0], unmoved, None) + np.float32([x, y])
+            second = self._search(pair[0], unmoved) + np.float32([x, y])
             if (better := self._match(pair, second)) > match + _CLEAR_GAIN:
                 flow, match = second, better
         return visible[..., None] * _across_stripes(flow, pair[0]), match < _POOR_MATCH
 
+    def _search(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        cv2 = self._cv2  # its searches hold buffers, so threads cannot share one
+        search = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+        search.setFinestScale(0)  # `prepare` does the shrinking
+        search.setPatchStride(4)
+        search.setGradientDescentIterations(8)
+        return search.calc(first, second, None)
+
     def _has_texture(self, picture: np.ndarray) -> np.ndarray:
-        """Return where it is not blank. DIS would spread motion over a blank screen."""
-        box = np.ones((_BLANK_SIDE, _BLANK_SIDE), np.uint8)
-        ranges = self._cv2.morphologyEx(picture, self._cv2.MORPH_GRADIENT, box)
-        return ranges > _BLANK_RANGE
+        """Return where there is detail. DIS makes up motion on a blank or a sky."""
+        cv2, near = self._cv2, np.ones((_SHADING_SIDE, _SHADING_SIDE), np.uint8)
+        detail = cv2.absdiff(picture, cv2.blur(picture, near.shape)) > _CODEC_NOISE
+        # A very coarse grating is as smooth as a sky, but steeper.
+        steep = cv2.morphologyEx(picture, cv2.MORPH_GRADIENT, near) > _SHADING_SIDE
+        box = np.ones((_DETAIL_SIDE, _DETAIL_SIDE), np.uint8)
+        return cv2.dilate((detail | steep).astype(np.uint8), box) > 0
 
     def _match(self, pair: np.ndarray, flow: np.ndarray) -> float:
         """Correlate the first frame with the second, moved back along the flow."""
@@ -101,6 +112,8 @@ class DIS:
 
 class UserEstimator:
     """A function of two whole frames, behind the same methods as `DIS`."""
+
+    n_threads = 1  # it may hold state, or a GPU
 
     def __init__(
         self, function: Callable[..., Any], window: Window, shape: tuple[int, ...]

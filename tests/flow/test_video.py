@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from rofl_sk.baselines import MTPopulation
 from rofl_sk.datasets import read_flo
 from rofl_sk.flow import DenseFlowWindow, Hyperflow, VideoFlow
+from rofl_sk.flow._video import _in_threads
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -243,6 +244,35 @@ def test_motion_in_an_aperture_does_not_spread_over_a_blank_screen():
     assert np.count_nonzero(field) == np.count_nonzero(field[:, 1:4, 1:4])
 
 
+def test_a_grating_with_one_cycle_is_not_taken_for_a_sky():
+    y, x = np.ogrid[-128:128, -128:128]
+    frames = np.sin(2 * np.pi * (x - [[[0]], [[4]]]) / 256) * (np.hypot(x, y) < 110)
+    X = estimator(fov=20, frame_rate=1).transform(frames)
+    assert velocity(X)[1, 0] == pytest.approx(2, abs=0.1)
+
+
+def test_a_flickering_sky_does_not_move():
+    frames = drifting(range(2), (256, 256)).astype(float)
+    frames[:, :160] = np.linspace(150, 220, 160)[:, None] + [[[0]], [[1]]]
+    frames[:, :160] += np.random.default_rng(0).uniform(-1, 1, (2, 160, 256))
+    X = estimator(size=5, fov=48, frame_rate=60).transform(frames)
+    field = np.degrees(X[1]).reshape(2, 5, 5)
+    assert_allclose(field[:, 0].mean(axis=1), RIGHT_AND_UP, rtol=0.04)
+    assert abs(field[:, 3:]).max() < 1
+
+
+def test_threads_change_nothing_and_read_only_a_little_ahead(monkeypatch):
+    frames = drifting(np.cumsum(np.arange(12) % 3))
+    monkeypatch.setattr(cv2, "getNumThreads", lambda: 1)
+    expected = estimator().transform(frames)
+    monkeypatch.setattr(cv2, "getNumThreads", lambda: 3)
+    assert_array_equal(estimator().transform(frames), expected)
+
+    jobs = zip(range(100))
+    assert next(_in_threads(str, jobs, 3)) == "0"
+    assert next(jobs) < (10,)
+
+
 def test_a_cut_gets_a_warning():
     frames = [TEXTURE, TEXTURE, TEXTURE.T, TEXTURE.T]
     with pytest.warns(UserWarning, match=r"unreliable in 1 of 4 rows \(2\)"):
@@ -273,15 +303,17 @@ def test_another_estimator_gets_whole_frames_and_the_same_resampling():
     assert_array_equal(X[1:], DenseFlowWindow(3, 5, (1, 2), 2).transform([dense] * 2))
 
 
-def test_frames_are_not_kept():
+def test_frames_are_not_kept(monkeypatch):
     def peak(n):
         tracemalloc.start()
-        estimator().transform(np.roll(TEXTURE, t) for t in range(n))
+        estimator().transform(np.roll(frame, t) for t in range(n))
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most
 
-    assert peak(50) < peak(5) + 5 * TEXTURE.nbytes
+    monkeypatch.setattr(cv2, "getNumThreads", lambda: 1)  # threads' peaks may coincide
+    frame = TEXTURE[:128, :128]
+    assert peak(30) < peak(3) + 5 * frame.nbytes
 
 
 def test_it_behaves_as_an_estimator_and_shows_progress(tmp_path, capsys):
