@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.model_selection import check_cv
 
-from rofl_sk._arrays import check_numeric
+from rofl_sk._arrays import check_numeric, column_labels
 from rofl_sk._validation import (
     check_memory,
     check_number,
@@ -104,11 +104,8 @@ def lagged_ridge(
     check_option(temporal, "temporal", ("lag", "kernel"))
     check_option(likelihood, "likelihood", ("gaussian", "poisson"))
     check_number(max_rank, "max_rank", 1, integer=True)
-    lags, kernel, poisson = (
-        check_lags(lags),
-        temporal == "kernel",
-        likelihood == "poisson",
-    )
+    kernel, poisson = temporal == "kernel", likelihood == "poisson"
+    lags, names = check_lags(lags), column_labels(Z)
     Z = check_numeric(Z, "Z", dtype=FLOATS)
     alphas = default_alphas(Z) if alphas is None else _check_alphas(alphas)
     Y = check_responses(Y, len(Z), "Y")
@@ -160,7 +157,7 @@ def lagged_ridge(
         )
     coef = coef if basis is None else coef @ basis.T
     return LaggedReadOut(
-        coef, lag, alpha, rank, lags, likelihood, column_means(Z), offset
+        coef, lag, alpha, rank, lags, likelihood, column_means(Z), offset, names
     )
 
 

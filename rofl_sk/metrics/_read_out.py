@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from rofl_sk._arrays import check_numeric
+from rofl_sk._arrays import check_numeric, match_columns
 from rofl_sk.metrics._base import FLOATS
 from rofl_sk.metrics._moments import divide, read_out
 from rofl_sk.metrics._time import check_groups, pair_with_latents, shift, shift_columns
@@ -35,6 +36,9 @@ class LaggedReadOut:
         The mean of the fitted latents.
     offset : ndarray of shape (n_neurons,)
         What the weights and the intercept give at that mean.
+    latent_names : Index or None
+        The labels of the fitted latents, if they were a table. `predict` matches a
+        table's columns to them.
 
     Examples
     --------
@@ -57,6 +61,7 @@ class LaggedReadOut:
     likelihood: str
     mean: np.ndarray = field(repr=False)
     offset: np.ndarray = field(repr=False)
+    latent_names: pd.Index | None = field(default=None, repr=False)
 
     @property
     def intercept(self) -> np.ndarray:
@@ -93,7 +98,9 @@ class LaggedReadOut:
         ndarray of shape (n_bins, n_neurons)
             The predictions; counts in a bin, if the likelihood is Poisson.
         """
-        latents = check_numeric(Z, "Z", dtype=FLOATS)
+        latents = check_numeric(
+            match_columns(Z, self.latent_names, "Z"), "Z", dtype=FLOATS
+        )
         if latents.shape[1] != len(self.mean):
             raise ValueError(
                 f"Z has {latents.shape[1]} latents, but the read-out was fitted with "

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from sklearn.utils import gen_batches
 from sklearn.utils.parallel import Parallel, delayed
 
 from rofl_sk.metrics._moments import (
@@ -52,8 +53,8 @@ class Design:
     def _blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         indices = np.flatnonzero(rows)
         buffer = np.ones((BLOCK_ROWS, 1 + len(self.mean)))
-        for start in range(0, len(indices), BLOCK_ROWS):
-            index = indices[start : start + BLOCK_ROWS]
+        for part in gen_batches(len(indices), BLOCK_ROWS) if len(indices) else ():
+            index = indices[part]
             block = buffer[: len(index)]
             np.subtract(self.Z[index], self.mean, out=block[:, 1:])
             yield index, block

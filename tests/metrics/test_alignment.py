@@ -297,6 +297,13 @@ def test_the_solver_needs_no_estimator():
         fitted.predict(Z[:, :3])
 
 
+def test_the_solver_matches_labelled_latents():
+    Z, Y = recording()
+    table = pd.DataFrame(Z).add_prefix("z")
+    fitted = lagged_ridge(table, Y, range(5), 10)
+    assert_allclose(fitted.predict(table.iloc[:, ::-1]), fitted.predict(Z))
+
+
 def test_a_pickle_from_the_first_release_predicts_as_it_did():
     parameters = {
         "metric": "r",
