@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from rofl_sk._angles import check_fov
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._optional import import_optional
+from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin, check_number
 from rofl_sk.flow._video_frames import MIN_SIDE, Frame, read_frames, to_grey
 from rofl_sk.flow._window import Window, check_origin, pixels_within
@@ -24,6 +25,7 @@ from rofl_sk.flow._window import Window, check_origin, pixels_within
 _EXTRA = "motion-energy"
 _CHUNK_FRAMES = 1024
 _FRAMES_FOR_RATE = 100
+_UNSIGNED = (np.uint8, np.uint16)
 _WHITE = 100  # pymoten's convention for luminance
 
 
@@ -59,6 +61,20 @@ def _project(
         energy = np.asarray(pyramid.project_stimulus_batched(pictures))
         parts.append(energy[reach:-reach].repeat(counts[reach:-reach], axis=0))
     return np.concatenate(parts)
+
+
+def _check_brightness(frames: Iterator[Frame]) -> Iterator[Frame]:
+    """Pass the frames on, and warn at the end if they were bytes stored as uint16."""
+    brightest = 0
+    for frame in frames:
+        if frame.pixels.dtype == np.uint16:
+            brightest = max(brightest, frame.pixels.max())
+        yield frame
+    if 0 < brightest <= 255:
+        warn(
+            f"The frames reach only {brightest}, but in uint16 white is 65535, and "
+            "energy depends on contrast. Pass them as uint8."
+        )
 
 
 def _check_frequencies(values: Any, name: str, limit: float) -> list[float]:
@@ -175,7 +191,7 @@ class MotionEnergy(
         Parameters
         ----------
         X : path, or frames of shape (n, height, width) or (n, height, width, 3)
-            The video. Floats run from 0 to 1, and unsigned integers over their type.
+            The video. uint8 and uint16 run over their type, and others from 0 to 1.
 
         Returns
         -------
@@ -185,7 +201,7 @@ class MotionEnergy(
         check_is_fitted(self, "pyramid_")
         reach = self.pyramid_.definition.filter_temporal_width // 2
         frames = read_frames(X, self.frame_rate, "Motion energy", self.verbose)
-        pictures = ((self._picture(frame), frame.time) for frame in frames)
+        pictures = ((self._picture(f), f.time) for f in _check_brightness(frames))
         return _project(
             self.pyramid_, _on_clock(pictures, self.frame_rate_, reach), reach
         )
@@ -241,14 +257,13 @@ class MotionEnergy(
             filter_temporal_width=n_taps,
         )
         found = self.pyramid_.parameters
+        hertz = (found.temporal_freq * rate / whole_rate).round(9)
         self.filters_ = pd.DataFrame(
             {
                 # pymoten convolves, so a filter prefers the opposite of its own drift.
                 "direction": (found.direction + 180) % 360,
                 "spatial_frequency": found.spatial_freq,
-                "temporal_frequency": (found.temporal_freq * rate / whole_rate).round(
-                    9
-                ),
+                "temporal_frequency": hertz,
                 "x": found.centerh,
                 "y": 1 - found.centerv,
             }
@@ -262,7 +277,7 @@ class MotionEnergy(
                 f"The filters were fitted to frames of shape {self.frame_shape_}; got "
                 f"{pixels.shape[:2]}."
             )
-        white = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else 1
+        white = np.iinfo(pixels.dtype).max if pixels.dtype in _UNSIGNED else 1
         grey = to_grey(pixels[self._crop]) / white
         if grey.max() > 2:
             raise ValueError(

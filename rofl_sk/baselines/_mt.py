@@ -25,6 +25,8 @@ _CONCENTRATION = 3.0  # of the tuning to direction
 _LOG_WIDTH = 1.16  # of the tuning to speed
 _SPEED_OFFSET = 0.33  # deg/s: keeps the logarithm finite at rest
 _TOO_FAST = 6  # times the fastest preference; scale="auto" stimuli stay below it
+_TOO_SLOW = 0.9  # times the slowest
+_ENOUGH_ROWS = 50  # a few slow fields are no sign of a wrong unit
 _CHUNK_VALUES = 2**20
 
 
@@ -49,18 +51,23 @@ def mt_responses(
 
 
 def _warn_of_units(rows: np.ndarray, speeds: np.ndarray) -> None:
-    """Warn if most of what moves is too fast for any unit, as deg/s would be."""
+    """Warn of flow that no unit prefers, as in deg/s or in radians per frame."""
     sample = rows[:: max(1, rows.size // _CHUNK_VALUES)]
     moving = np.hypot(*np.split(sample, 2, axis=1))
-    moving = moving[moving > 0]
-    if (
-        moving.size
-        and np.degrees(median := np.median(moving)) > _TOO_FAST * speeds.max()
-    ):
+    if not moving.any():
+        return
+    median, fast = np.quantile(moving[moving > 0], [0.5, 0.99])
+    if np.degrees(median) > _TOO_FAST * speeds.max():
         warn(
             f"The flow's median speed is {median:.3g} rad/s, far above the fastest "
             f"preferred speed of {speeds.max():g} deg/s. If the flow is in deg/s, pass "
             "np.radians(X)."
+        )
+    elif len(rows) >= _ENOUGH_ROWS and np.degrees(fast) < _TOO_SLOW * speeds.min():
+        warn(
+            f"Nearly all the flow is under {fast:.3g} rad/s, below the slowest "
+            f"preferred speed of {speeds.min():g} deg/s. If it is per frame, multiply "
+            "it by the frame rate."
         )
 
 

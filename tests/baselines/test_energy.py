@@ -73,6 +73,7 @@ def test_a_window_equals_the_cropped_frames():
     ("options", "X", "message"),
     [
         ({}, FRAMES.astype(float), "from 0 to 1"),
+        ({}, FRAMES.astype(np.uint32), "from 0 to 1"),
         ({}, iter(FRAMES), "not an iterator"),
         ({"spatial_frequencies": [9]}, FRAMES, "spatial_frequencies"),
         ({"temporal_frequencies": [16]}, FRAMES, "temporal_frequencies"),
@@ -83,6 +84,11 @@ def test_a_window_equals_the_cropped_frames():
 def test_bad_input(options, X, message):
     with pytest.raises(ValueError, match=message):
         small(**options).fit_transform(X)
+
+
+def test_bytes_stored_as_uint16_get_a_warning():
+    with pytest.warns(UserWarning, match="reach only 255"):
+        small().fit_transform(FRAMES.astype(np.uint16))
 
 
 def test_a_failed_fit_keeps_the_old_filters():

@@ -70,12 +70,14 @@ def test_layout_batch_and_column_order_do_not_matter(X, model):
 
 
 @pytest.mark.filterwarnings("error")
-def test_flow_in_degrees_gets_a_warning_and_sound_flow_none(X):
+def test_flow_in_other_units_gets_a_warning_and_sound_flow_none(X):
     mt = MTPopulation().fit(X)
     mt.transform(X), mt.transform(0 * X)
     mt.transform(UniformMotion(3).fit_transform([[45, 64]]))
     with pytest.warns(UserWarning, match="np.radians"):
         mt.transform(np.degrees(X))
+    with pytest.warns(UserWarning, match="by the frame rate"):
+        mt.transform(np.tile(X, (5, 1)) / 60)
 
 
 @pytest.mark.parametrize(
