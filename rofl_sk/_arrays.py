@@ -94,8 +94,14 @@ def check_numeric(
 
 def as_labels(values: Any, name: str) -> np.ndarray:
     """Return labels of any type, such as trials, as an array. None may be missing."""
-    labels = np.asarray(_unwrap(values, name, False))
-    return _with_nan(labels, np.asarray(pd.isna(labels)), name, False)
+    is_masked = isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)
+    labels = np.asarray(values if is_masked else _unwrap(values, name, True))
+    if is_masked or np.any(pd.isna(labels)):
+        raise ValueError(
+            f"{name} has missing labels (masked, NaN or None). Give each entry one."
+        )
+    native = labels.dtype if labels.dtype.isnative else labels.dtype.newbyteorder()
+    return np.asarray(labels, native)  # pandas hashes no other byte order
 
 
 def column_labels(table: Any) -> pd.Index | None:

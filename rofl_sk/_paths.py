@@ -13,6 +13,16 @@ def as_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def readable_path(path: PathLike) -> Path:
+    """Do what `as_path` does, with Python's own error if the file cannot be opened.
+
+    A library that is given a missing file or a folder would call it damaged.
+    """
+    path = as_path(path)
+    path.open("rb").close()
+    return path
+
+
 def write_atomically(path: PathLike, content: bytes) -> None:
     """Replace the file at `path` whole, or leave it as it was. It keeps its mode."""
     target = Path(os.path.realpath(as_path(path)))

@@ -10,7 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rofl_sk._paths import PathLike, as_path, write_atomically
+from rofl_sk._paths import PathLike, readable_path, write_atomically
 
 _KEY = "rofl_sk"
 _FORMAT_1_KEYS = {"kind", "format_version", "settings"}  # the one without a checksum
@@ -59,9 +59,7 @@ def load_model(
 
     The settings gain the key "format_version", which is the file's own.
     """
-    path = as_path(path)
-    with open(path, "rb"):  # the usual errors for a missing file or a folder
-        pass
+    path = readable_path(path)
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             header = json.loads((file.metadata() or {})[_KEY])

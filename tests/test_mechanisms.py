@@ -102,7 +102,7 @@ def test_what_is_not_real_numbers_is_refused(values, message):
 def test_labels_may_be_text_but_not_missing():
     assert as_labels(pd.Series(["a", "b"]), "groups").tolist() == ["a", "b"]
     for labels in MASKED[:, 0], ["a", None], [1, np.nan]:
-        with pytest.raises(ValueError, match="groups has masked or missing"):
+        with pytest.raises(ValueError, match="groups has missing labels"):
             as_labels(labels, "groups")
 
 

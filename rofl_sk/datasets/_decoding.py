@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rofl_sk._paths import readable_path
 from rofl_sk._validation import check_memory
 
 _MAX_PIXELS_PER_BYTE = 10_000  # deflate packs 8,256 one-bit pixels into a byte at most
@@ -33,7 +34,7 @@ def decode_image(path: Path) -> tuple[np.ndarray, Any]:
     """Return a file's pixels (height, width, channels), and OpenImageIO's ImageSpec."""
     import OpenImageIO as oiio  # only those who read images wait for it
 
-    path.open("rb").close()  # for Python's own errors about a missing file or a folder
+    path = readable_path(path)
     wishes = oiio.ImageSpec()
     wishes["oiio:UnassociatedAlpha"] = 1
     file = oiio.ImageInput.open(str(path), wishes)

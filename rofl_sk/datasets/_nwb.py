@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rofl_sk._optional import import_optional
-from rofl_sk._paths import PathLike, as_path
+from rofl_sk._paths import PathLike, readable_path
 from rofl_sk._validation import check_memory
 from rofl_sk.datasets._intervals import ALWAYS, OBSERVED_BY_ALL, cut, intersect
 
@@ -60,9 +60,7 @@ def read_nwb_units(path: PathLike, *, table: str | None = None) -> pd.DataFrame:
     array([ 2.,  1., nan])
     """
     h5py = import_optional("h5py", "nwb")
-    path = as_path(path)
-    with open(path, "rb"):  # the usual errors for a missing file or a folder
-        pass
+    path = readable_path(path)
     try:
         with h5py.File(path, "r") as file:
             if "nwb_version" not in file.attrs:

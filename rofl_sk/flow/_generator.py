@@ -137,6 +137,7 @@ class ROFLGenerator(PlainParamsMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: ArrayLike | None = None, y: None = None) -> Self:
         """Check the settings, and the factors `X` if given. Nothing is learned."""
         world = self._world()
+        self._column_labels = None
         if X is not None:
             self._read_factors(world, X)
             check_columns(self, X, reset=True)
@@ -310,6 +311,9 @@ class ROFLGenerator(PlainParamsMixin, TransformerMixin, BaseEstimator):
                 )
             X = match_columns(X, expected, "X")
         else:
+            seen = getattr(self, "_column_labels", None)
+            if labels is not None and seen is not None and set(labels) == set(seen):
+                X = match_columns(X, seen, "X")
             X = match_columns(X, range(len(world.factor_names())), "X")
         factors = check_numeric(
             X, "X", missing=True, dtype=np.float64, ensure_all_finite=False

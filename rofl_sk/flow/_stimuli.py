@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._angles import check_fov, warn_if_radians
 from rofl_sk._arrays import (
-    as_array,
     check_features,
     column_labels,
     match_columns,
@@ -22,6 +21,7 @@ from rofl_sk._fitting import atomic_fit
 from rofl_sk._validation import PlainParamsMixin, allocate, check_number
 from rofl_sk.flow._fields import MAX_SIZE, check_scale
 from rofl_sk.flow._geometry import flow_basis, retinal_rays
+from rofl_sk.flow._window import check_origin
 
 HYPERFLOW_COLUMNS = (
     "horizontal",
@@ -259,13 +259,11 @@ class Hyperflow(_ScreenStimulus):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        origin = as_array(self.origin, "origin")
-        if origin.shape != (2,) or not np.isfinite(origin).all():
-            raise ValueError(f"origin must be (x, y) in degrees; got {self.origin!r}.")
+        check_origin(self.origin)
 
     def _render(self, parameters: np.ndarray) -> np.ndarray:
         n, width = parameters.shape
-        origin = as_array(self.origin, "origin")
+        origin = check_origin(self.origin)
         centers = parameters[:, 6:8] - origin if width > 6 else np.zeros((n, 2))
         diameters = parameters[:, 8:] if width > 8 else self._diameters(n)
         if (diameters < 0).any():

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from rofl_sk._optional import import_optional
+from rofl_sk._paths import readable_path
 
 _FINE_TICK = Fraction(1, 1000)  # s: a coarser clock counts frames, and rounds nothing
 
@@ -26,7 +27,7 @@ def _damaged(path: Path, reason: str) -> ValueError:
 def _video_stream(path: Path) -> Iterator[Any]:
     """Open the file's main video stream, and turn FFmpeg's errors into ours."""
     av = import_optional("av", "video")
-    path.open("rb").close()  # for Python's own errors about a missing file or a folder
+    path = readable_path(path)
     try:
         with av.open(
             str(path.absolute()),

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.model_selection import check_cv
 
-from rofl_sk._arrays import check_numeric, column_labels
+from rofl_sk._arrays import as_array, check_numeric, column_labels
 from rofl_sk._validation import (
     check_memory,
     check_number,
@@ -162,7 +162,7 @@ def lagged_ridge(
 
 
 def _check_alphas(alphas: Any) -> np.ndarray:
-    values = np.ma.ravel(alphas).tolist()
+    values = as_array(alphas, "alphas").ravel().tolist()
     if not values:
         raise ValueError("alphas must hold at least one penalty.")
     return np.array([check_number(a, "Each of alphas", 0) for a in values], np.float64)

@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.ndimage import maximum_filter1d
 
+from rofl_sk._arrays import as_labels
 from rofl_sk.metrics._base import check_same_rows
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
@@ -17,14 +18,11 @@ def check_groups(groups: ArrayLike | None, n_bins: int) -> np.ndarray | None:
     """Return trial labels as integers, numbered in order of appearance."""
     if groups is None:
         return None
-    labels = np.asarray(groups)
+    labels = as_labels(groups, "groups")
     if labels.ndim != 1:
         raise ValueError(f"groups must be one label a bin; got shape {labels.shape}.")
     check_same_rows(n_bins, len(labels), "groups")
-    codes = pd.factorize(labels)[0]
-    if (codes < 0).any() or np.ma.is_masked(groups):
-        raise ValueError("groups has missing labels. Give every bin its trial.")
-    return codes
+    return pd.factorize(labels)[0]
 
 
 def check_lags(lags: Any) -> np.ndarray:
