@@ -36,8 +36,9 @@ frame_times, spike_times = cells.frame_times, cells.spike_times
 # %%
 # Score two models
 # ----------------
-# The last fifth of the recording is held out. Each neuron chooses its lag and its
-# ridge penalty on the rest.
+# One is PCA of the stimulus. The other is the shipped cNVAE, a hierarchical variational
+# autoencoder that learned from simulated scenes. The last fifth of the recording is
+# held out. Each neuron chooses its lag and its ridge penalty on the rest.
 
 Y = bin_spikes(spike_times, frame_times)
 train, test = slice(6400), slice(6400, None)

@@ -2,9 +2,10 @@
 What does each kind of motion look like on the retina?
 ======================================================
 
-The four ROFL categories differ in whether the observer moves and in what the eye
-does. That decides where the flow is zero, and how much of the scene a linear
-read-out of the pixels can recover.
+ROFL scenes have an observer, a wall and moving discs (see :ref:`flow`). Their four
+categories differ in whether the observer moves and in what the eye does. That decides
+where the flow is zero, and how much of the scene a linear read-out of the pixels can
+recover.
 """
 
 import matplotlib.pyplot as plt
