@@ -90,25 +90,27 @@ def stability():
     def sample(seed):
         return ROFLGenerator(random_state=SEED + seed).sample(N_ROWS)
 
-    def ranges(runs, score):
-        values = [[getattr(result, score) for result in probe] for probe in runs]
-        return [f"{min(v):.3f} to {max(v):.3f}" for v in values]
+    def span(values):
+        return f"{min(values):.3f} to {max(values):.3f}"
 
-    def largest(runs):
-        return [f"{max(r.importances.max() for r in probe):.3g}" for probe in runs]
-
-    samples = [results(sample(2 * i), sample(2 * i + 1)) for i in range(5)]
-    tasks = (load_task(name, n_samples=N_ROWS) for name in TASKS if name != "fixate-1")
-    others = [results(task.probe, task.test) for task in tasks]
-    samples, others = (list(zip(*runs, strict=True)) for runs in (samples, others))
-    scores = "disentanglement", "completeness", "informativeness"
-    rows = [[f"fixate-1: {score}", *ranges(samples, score)] for score in scores]
-    rows += [
-        ["fixate-1: largest importance", *largest(samples)],
-        ["other tasks: informativeness", *ranges(others, "informativeness")],
-        ["other tasks: largest importance", *largest(others)],
+    runs = [results(sample(2 * i), sample(2 * i + 1)) for i in range(5)]
+    probes = list(zip(*runs, strict=True))
+    rows = [
+        [score, *(span([getattr(r, score) for r in probe]) for probe in probes)]
+        for score in ("disentanglement", "completeness", "informativeness")
     ]
+    largest = (max(r.importances.max() for r in probe) for probe in probes)
+    rows.append(["largest importance", *(f"{value:.2g}" for value in largest)])
     print_table(["score", "default", "damping=0"], rows)
+
+    rows = []
+    for name in TASKS:
+        task = load_task(name, n_samples=N_ROWS)
+        damped, plain = results(task.probe, task.test)
+        gain = damped.informativeness - plain.informativeness
+        largest = (f"{r.importances.max():.3g}" for r in (damped, plain))
+        rows.append([name, *largest, f"{gain:+z.3f}"])
+    print_table(["task", "largest importance", "with damping=0", "gain in R²"], rows)
 
 
 def baselines():
@@ -117,10 +119,10 @@ def baselines():
     r2 = factors.pivot(index="factor", columns="model", values="r2")
     tables = [
         r2.loc[factors["factor"].unique(), means.index],
-        means[["informativeness", "disentanglement", "completeness", "n_latents"]].T,
+        means[["informativeness", "disentanglement", "completeness"]].T,
     ]
     rows = [
-        [name, *(f"{value:.2f}".removesuffix(".00") for value in values)]
+        [name, *(f"{value:z.2f}" for value in values)]
         for table in tables
         for name, values in table.iterrows()
     ]

@@ -14,6 +14,10 @@ USUAL_DAMPING = 0.03
 DAMPINGS = USUAL_DAMPING * 10.0 ** (np.arange(-6, 3) / 4)
 """The candidates of ``damping="auto"``, from about 0.001 to about 0.1."""
 _R2_PER_DECADE = 0.002  # what a candidate must gain, by its distance from the usual
+_LARGE_IMPORTANCE, _R2_FOR_LARGE = (
+    5.0,
+    0.01,
+)  # and what more, if it gives one that large
 
 
 def least_squares(
@@ -50,9 +54,24 @@ def least_squares(
         if (values < damping**2 * largest).any():
             gains = 1 / np.maximum(values, DAMPINGS[:, None] ** 2 * largest)
             errors = _leave_one_out(Z, mean, weights, Y, vectors, products, gains)
-            errors += _R2_PER_DECADE * np.abs(np.log10(DAMPINGS / USUAL_DAMPING))
+            errors += _handicaps(Y, vectors, products, gains)
             damping = float(DAMPINGS[errors.argmin()])
     return (products.T / np.maximum(values, damping**2 * largest)) @ basis.T, damping
+
+
+def _spreads(Y: np.ndarray) -> np.ndarray:
+    """Return the centred targets' standard deviations, infinite for a constant."""
+    return np.where(Y.any(axis=0), Y.std(axis=0), np.inf)
+
+
+def _handicaps(
+    Y: np.ndarray, vectors: np.ndarray, products: np.ndarray, gains: np.ndarray
+) -> np.ndarray:
+    """Return the R² that each of `DAMPINGS` must gain, to make up for its risk."""
+    coef = vectors @ (gains[:, :, None] * (products / _spreads(Y)))
+    large = 2 * np.square(coef).max(axis=(1, 2)) > _LARGE_IMPORTANCE
+    decades = np.abs(np.log10(DAMPINGS / USUAL_DAMPING))
+    return _R2_PER_DECADE * decades + _R2_FOR_LARGE * large
 
 
 def _leave_one_out(
@@ -69,7 +88,7 @@ def _leave_one_out(
     Leaving a row out turns its residual e into e / (1 - h), where h is its leverage.
     Float32 halves the time, and is enough to choose among candidates.
     """
-    sd = np.where(Y.any(axis=0), Y.std(axis=0), np.inf)
+    sd = _spreads(Y)
     coef = gains.T[:, :, None] * (products / sd)[:, None]
     coef, vectors, gains = (
         a.astype(np.float32) for a in (coef.reshape(len(coef), -1), vectors, gains)

@@ -209,6 +209,18 @@ def test_a_weak_direction_that_holds_a_factor_is_not_damped():
     assert evaluate(Z, G, damping=0.03).informativeness < 0.6
 
 
+@pytest.mark.parametrize(("gain", "large"), [(0.006, False), (0.03, True)])
+def test_a_large_importance_must_earn_a_hundredth_of_r2(gain, large):
+    strong, weak, noise = np.random.default_rng(0).normal(size=(3, 40_000, 1))
+    Z = np.hstack([strong, strong + 0.02 * weak])
+    g = np.sqrt(0.9 - gain) * strong + np.sqrt(gain) * weak + np.sqrt(0.1) * noise
+    G = np.hstack([g, -g])
+    result, plain = evaluate(Z, G), evaluate(Z, G, damping=0)
+    assert plain.importances.max() > 10
+    assert (result.importances.max() > 10) == large
+    assert result.informativeness > plain.informativeness - (1e-3 if large else 0.01)
+
+
 def test_the_damping_is_chosen_by_the_error_on_left_out_rows():
     Z, G = mixed_code(30)
     Z = (Z - Z.mean(axis=0)) / Z.std(axis=0)
