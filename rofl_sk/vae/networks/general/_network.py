@@ -16,7 +16,7 @@ from rofl_sk.vae.networks.general._detail import (
     similarity_error,
 )
 from rofl_sk.vae.networks.general._groups import MeasuredGroup
-from rofl_sk.vae.networks.general._sketch import Drawing, Sketch, sketch_error
+from rofl_sk.vae.networks.general._sketch import Drawing, Sketch
 from rofl_sk.vae.networks.general._summary import Summary
 from rofl_sk.vae.networks.published import narrow_spatial_network
 
@@ -125,7 +125,7 @@ class GeneralNetwork(ScaleFreeNetwork):
         # Smooth fields have small errors, and would go unheard without this weight.
         weight = (0.1 / (details.contrast + 0.01)).sqrt()
         loss = _DETAIL_WEIGHT * (weight * lengths(rendered - unit)).sum(dim=1).mean()
-        loss = loss + sketch_error(unit, evidence.summary.mask, state.drawing)
+        loss = loss + self.sketch.error(unit, evidence.summary, state.drawing)
         if details.population is not None:
             loss = loss + _SIMILARITY_WEIGHT * similarity_error(
                 details.population, evidence.spectrum.coarse, evidence.log_speed

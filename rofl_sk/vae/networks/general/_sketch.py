@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rofl_sk.vae.networks._errors import layered_endpoint_error
+from rofl_sk.vae.networks._errors import lengths
 from rofl_sk.vae.networks._hierarchy import Trace
 from rofl_sk.vae.networks.general._groups import (
     Dense,
@@ -21,12 +21,13 @@ from rofl_sk.vae.networks.general._groups import (
     linear,
     outer,
 )
-from rofl_sk.vae.networks.general._summary import RANK, Summarizer, Summary
+from rofl_sk.vae.networks.general._summary import RANK, Summarizer, Summary, trust
 
 _GROUND, _PLACE, _EXTENT, _FIGURE, _MOTION = 4, 2, 4, 2, 3
 _FEATURES = 16  # after the ground's form, the figure's place and the figure's form
 _GROUND_GAINS, _FIGURE_GAINS = 8, 16
-_MASK_WEIGHT = 1.35
+_GROUND_WEIGHT, _FIGURE_WEIGHT, _MASK_WEIGHT = 0.08, 0.45, 0.3
+_CLOSE = 0.02  # of the speed; the ground's error is linear below this
 
 
 class Drawing(NamedTuple):
@@ -105,22 +106,24 @@ class Sketch(nn.Module):
         top = self.ground_form(trace, None, a and a[0])
         ground = join(top, units(self.features[0](top)))
 
+        # The figure's errors are the larger, and would take over the ground's latents.
+        top, given = top.detach(), ground.detach()
         b = seen and heads(
             self.figure_encoder, join(seen.figure_form, top), self.figure_heads
         )
-        place = self.place(trace, ground, seen and seen.place)
+        place = self.place(trace, given, seen and seen.place)
         there = units(self.features[1](join(top, place)))
         extent = self.extent(trace, there, seen and seen.extent)
-        figure = join(place, extent, self.figure_form(trace, ground, b and b[0]))
-        form = join(ground, there, figure, units(self.features[2](join(top, figure))))
+        figure = join(place, extent, self.figure_form(trace, given, b and b[0]))
+        form = join(given, there, figure, units(self.features[2](join(top, figure))))
 
         own = self.ground_motion(
             trace, ground, a and a[1], seen and seen.ground_motion, gain
         )
         both = seen and join(seen.ground_motion, seen.figure_motion)
-        motion = join(
-            own, self.figure_motion(trace, join(form, own), b and b[1], both, gain)
-        )
+        above = join(form, own.detach())
+        added = self.figure_motion(trace, above, b and b[1], both, gain)
+        motion = join(own.detach(), added)
         behind = units(outer(own, self.ground_gains(ground)), gain)
         ahead = units(outer(motion, self.figure_gains(form)), gain)
         fields = self.summarize.fields()
@@ -131,14 +134,27 @@ class Sketch(nn.Module):
             (4 * self.mask(form)) @ self.summarize.mask_terms - 2,
         )
 
+    def error(self, flow: Tensor, seen: Summary, drawing: Drawing) -> Tensor:
+        """Sum the errors of the ground, of the figure's flow and of its mask.
 
-def sketch_error(flow: Tensor, mask: Tensor, drawing: Drawing) -> Tensor:
-    """The error of the flow under the measured `mask`, plus that of the drawn mask.
+        A few latents cannot draw every field. Weighted by trust, and through its
+        logarithm, the ground's error has them draw some exactly instead of all
+        roughly. A small figure counts about as much as a large one.
+        """
+        dominant = self.summarize.dominant_motion(seen)
+        residual, sharp = flow - dominant, (seen.mask - 0.5).sign().relu()
+        weight = trust(residual, 0.01)
+        weight = weight / weight.mean()
+        ground = lengths(drawing.ground - dominant).mean(dim=1, keepdim=True)
 
-    A small figure counts about as much as a large one.
-    """
-    sharp = (mask - 0.5).sign().relu()
-    weight = 0.2 / (mask.mean(dim=1, keepdim=True) + 0.03)
-    missed = F.binary_cross_entropy_with_logits(drawing.logits, mask, weight)
-    error = layered_endpoint_error(drawing.paint(sharp), flow, sharp)
-    return error + _MASK_WEIGHT * mask.shape[1] * missed
+        def inside(field: Tensor) -> Tensor:
+            return (lengths(field) * sharp).mean(dim=1, keepdim=True)
+
+        figure = inside(drawing.figure - residual) / (inside(flow) + 0.004)
+        missed = F.binary_cross_entropy_with_logits(
+            drawing.logits, seen.mask, reduction="none"
+        ).mean(dim=1, keepdim=True)
+        outline = missed / (seen.mask.mean(dim=1, keepdim=True) + 0.03)
+        errors = _GROUND_WEIGHT * weight * (ground / _CLOSE).log1p()
+        errors += weight.sqrt() * (_FIGURE_WEIGHT * figure + _MASK_WEIGHT * outline)
+        return sharp.shape[1] * errors.mean()

@@ -50,6 +50,11 @@ def figure_mask(residual: Tensor) -> Tensor:
     return fourth.div_(fourth + threshold.square())
 
 
+def trust(residual: Tensor, floor: float) -> Tensor:
+    """Weights (n, 1) that favour the fields of which most pixels are fitted closely."""
+    return 1 / (_typical(lengths(residual) + 1e-4) + floor)
+
+
 def learn_subspace(flow: Tensor, start: Tensor, n_iter: int = 12) -> Tensor:
     """Return RANK fields (RANK, 2, n_pixels) that fit much of `flow` closely.
 
@@ -60,9 +65,6 @@ def learn_subspace(flow: Tensor, start: Tensor, n_iter: int = 12) -> Tensor:
     n_pixels = flow.shape[2]
     spare = 1e-3 * start.flatten(1).double() / torch.arange(1, len(start) + 1)[:, None]
 
-    def trust(residual: Tensor) -> Tensor:
-        return 1 / (_typical(lengths(residual) + 1e-4) + 0.003)
-
     def leading(coefficients: Tensor, fields: Tensor) -> Tensor:
         rows = torch.linalg.qr(coefficients.double()).R @ fields.flatten(1).double()
         axes = torch.linalg.svd(torch.cat([rows, spare]), full_matrices=False).Vh[:RANK]
@@ -70,10 +72,10 @@ def learn_subspace(flow: Tensor, start: Tensor, n_iter: int = 12) -> Tensor:
         return axes.unflatten(1, (2, -1)) * n_pixels**0.5
 
     coefficients, residual = robust_fit(flow, start, 8)
-    basis = leading(coefficients * trust(residual), start)
+    basis = leading(coefficients * trust(residual, 0.003), start)
     for _ in range(n_iter):
         coefficients, residual = robust_fit(flow, basis)
-        c, weight = coefficients.double(), trust(residual)
+        c, weight = coefficients.double(), trust(residual, 0.003)
         weights = ((1 - figure_mask(residual)) * weight).square().double()
         normal = (weights.T @ outer(c, c)).view(-1, RANK, RANK) + 1e-4 * torch.eye(RANK)
         right = torch.einsum("ncp,nk->pkc", flow * weights[:, None], c)
@@ -114,6 +116,11 @@ class Summarizer(nn.Module):
     def fields(self) -> Tensor:
         """The fields, as rows, in which a decoder paints either part."""
         return torch.cat([self.basis, 0.3 * self.smooth_fields]).flatten(1)
+
+    def dominant_motion(self, seen: Summary) -> Tensor:
+        """Return the flow (n, 2, n_pixels) that was fitted to the ground."""
+        rows = (seen.ground_motion * self.coefficient_scale) @ self.basis.flatten(1)
+        return rows.unflatten(1, (2, -1))
 
     def calibrate(self, flow: Tensor) -> None:
         self.basis.copy_(learn_subspace(flow, self.smooth_fields))
