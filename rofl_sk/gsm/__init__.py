@@ -10,19 +10,25 @@ from rofl_sk.gsm._experiments import (
 from rofl_sk.gsm._filters import CenterSurroundFilters, equalize_contrast
 from rofl_sk.gsm._mixture import GSMMixture
 from rofl_sk.gsm._neurons import ModelNeurons
+from rofl_sk.gsm._regression import V1Regressor
+from rofl_sk.gsm._saliency import saliency_map
 from rofl_sk.gsm._solver import ECMResult, solve_ecm
+from rofl_sk.gsm._v1 import V1Transformer
 
 __all__ = [
     "CenterSurroundFilters",
     "ECMResult",
     "GSMMixture",
     "ModelNeurons",
+    "V1Regressor",
+    "V1Transformer",
     "annulus",
     "bar_display",
     "bar_saliency",
     "equalize_contrast",
     "flankers",
     "grating",
+    "saliency_map",
     "size_tuning",
     "solve_ecm",
     "surround_orientation_tuning",

@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rofl_sk._angles import warn_if_radians
 from rofl_sk._arrays import as_array
 from rofl_sk._validation import check_memory, check_number, plain_arguments
 from rofl_sk.gsm._filters import FILTER_DIAMETER, PATCH_SIZE, WAVELENGTH, turned_grid
+
+
+def _check_angle(angle: float, name: str) -> None:
+    warn_if_radians(check_number(angle, name, -360, 360), name)
 
 
 def _within(distance: np.ndarray, diameter: float) -> np.ndarray:
@@ -55,9 +60,9 @@ def grating(
     [0.0, -0.5, 0.5]
     """
     check_number(contrast, "contrast", 0, 1)
-    check_number(orientation, "orientation", -360, 360)
+    _check_angle(orientation, "orientation")
     check_number(wavelength, "wavelength", 2)
-    check_number(phase, "phase", -360, 360)
+    _check_angle(phase, "phase")
     check_number(size, "size", 1, integer=True)
     check_memory(48.0 * size**2, f"A stimulus of size {size:,}", "Make it smaller.")
     across, along = turned_grid(size, orientation)
@@ -134,7 +139,7 @@ def flankers(
     >>> flankers(position=0, contrast=1)[[2, 10, 18], 10].tolist()
     [0.5, 0.0, 0.5]
     """
-    check_number(position, "position", -360, 360)
+    _check_angle(position, "position")
     check_number(distance, "distance", 0)
     check_number(diameter, "diameter", 0)
     wave = grating(None, **settings)
@@ -183,6 +188,7 @@ def bar_display(
             "orientations must be a 2-D grid of finite angles or NaN; got shape "
             f"{angles.shape}."
         )
+    warn_if_radians(angles[~np.isnan(angles)], "orientations")
     check_number(contrast, "contrast", 0, 1)
     check_number(spacing, "spacing", 1, integer=True)
     check_number(length, "length", 0, strict=True)

@@ -188,13 +188,17 @@ def fit_mixture(
     layout: Layout,
     settings: Settings,
     earlier: tuple[Parameters, float] | None = None,
+    start: Parameters | None = None,
 ) -> Solution:
     """Fit checked rows from several starts, and return the likeliest solution.
 
-    `earlier` holds a fit to go on from, and the `reg_covar` that it had.
+    `earlier` holds a fit to go on from, and the `reg_covar` that it had. `start`
+    is used just as it is. A covariance that is in none of the layout's ties is kept.
     """
     with threaded_batches(X) as batches:
-        starts = _choose_starts(batches, layout, settings, earlier)
+        starts = (
+            [start] if start else _choose_starts(batches, layout, settings, earlier)
+        )
         with progress(
             None,
             "ECM",

@@ -1,26 +1,44 @@
 """Classical experiments on the vertical model neuron."""
 
 from collections.abc import Callable, Iterable
-from itertools import product
+from functools import partial
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
+from rofl_sk._arrays import check_numeric
 from rofl_sk.gsm._displays import annulus, bar_display, flankers, grating
 from rofl_sk.gsm._filters import FILTER_DIAMETER
 from rofl_sk.gsm._neurons import ModelNeurons
+from rofl_sk.gsm._v1 import V1Transformer
+
+Neurons = V1Transformer | ModelNeurons
+
+
+def _wavelength(neurons: Neurons) -> float:
+    if isinstance(neurons, ModelNeurons):
+        return neurons.filters.wavelength
+    check_is_fitted(neurons)
+    return neurons.filters_.wavelength
+
+
+def _levels(name: str, values: Iterable[float]) -> list[float]:
+    options = {"ensure_2d": False, "ensure_min_samples": 0}
+    return check_numeric(list(values), name, missing=False, **options).tolist()
 
 
 def _record(
-    neurons: ModelNeurons,
+    neurons: Neurons,
     center: Callable[..., np.ndarray],
     surround: Callable[..., np.ndarray] | None,
     **conditions: Iterable[float],
 ) -> pd.DataFrame:
     """Show every combination of `conditions`, with and without the surround."""
-    trials = list(product(*conditions.values()))
+    trials = list(product(*starmap(_levels, conditions.items())))
     if not trials:
         raise ValueError(f"Give at least one value for each of {list(conditions)}.")
     alone = np.array([center(*trial) for trial in trials])
@@ -34,7 +52,7 @@ def _record(
 
 
 def size_tuning(
-    neurons: ModelNeurons,
+    neurons: Neurons,
     diameters: Iterable[float] = range(1, 22),
     contrasts: Iterable[float] = (0.05, 0.2, 0.8),
 ) -> pd.DataFrame:
@@ -42,7 +60,7 @@ def size_tuning(
 
     Parameters
     ----------
-    neurons : ModelNeurons
+    neurons : V1Transformer or ModelNeurons
         The model.
     diameters : iterable of float, default=1 to 21
         In pixels.
@@ -63,7 +81,7 @@ def size_tuning(
     >>> small > large
     True
     """
-    wavelength = neurons.filters.wavelength
+    wavelength = _wavelength(neurons)
     return _record(
         neurons,
         lambda c, diameter: grating(diameter, contrast=c, wavelength=wavelength),
@@ -74,18 +92,19 @@ def size_tuning(
 
 
 def _record_around_center(
-    neurons: ModelNeurons,
+    neurons: Neurons,
     stimulus: Callable[..., np.ndarray],
     contrasts: Iterable[float],
     surround_contrast: float | None,
+    diameter: float,
     **conditions: Iterable[float],
 ) -> pd.DataFrame:
-    """Add a `stimulus`, varied by one keyword, to a grating that fills the centre."""
+    """Add a `stimulus`, varied by one keyword, to a disc of preferred grating."""
     (name,) = conditions
-    wavelength = neurons.filters.wavelength
+    wavelength = _wavelength(neurons)
 
     def center(contrast: float, value: float) -> np.ndarray:
-        return grating(FILTER_DIAMETER, contrast=contrast, wavelength=wavelength)
+        return grating(diameter, contrast=contrast, wavelength=wavelength)
 
     def surround(contrast: float, value: float) -> np.ndarray:
         contrast = contrast if surround_contrast is None else surround_contrast
@@ -95,23 +114,27 @@ def _record_around_center(
 
 
 def surround_orientation_tuning(
-    neurons: ModelNeurons,
+    neurons: Neurons,
     orientations: Iterable[float] = range(-90, 91, 15),
     contrasts: Iterable[float] = (0.5,),
     surround_contrast: float | None = None,
+    *,
+    diameter: float = FILTER_DIAMETER,
 ) -> pd.DataFrame:
     """Record the vertical neuron as an annulus turns around its preferred grating.
 
     Parameters
     ----------
-    neurons : ModelNeurons
+    neurons : V1Transformer or ModelNeurons
         The model.
     orientations : iterable of float, default=-90 to 90
         Of the annulus, in degrees. 0 is parallel to the centre.
     contrasts : iterable of float, default=(0.5,)
-        Of the centre, a grating 9 pixels across.
+        Of the centre.
     surround_contrast : float, default=None
         Of the annulus. None means the centre's.
+    diameter : float, default=9
+        Of the centre, and of the annulus's hole, in pixels.
 
     Returns
     -------
@@ -129,13 +152,14 @@ def surround_orientation_tuning(
     >>> parallel > 1.5 * orthogonal
     True
     """
+    ring = partial(annulus, diameter)
     return _record_around_center(
-        neurons, annulus, contrasts, surround_contrast, orientation=orientations
+        neurons, ring, contrasts, surround_contrast, diameter, orientation=orientations
     )
 
 
 def surround_position_tuning(
-    neurons: ModelNeurons,
+    neurons: Neurons,
     positions: Iterable[float] = range(-90, 91, 15),
     contrasts: Iterable[float] = (0.5,),
     surround_contrast: float | None = None,
@@ -144,7 +168,7 @@ def surround_position_tuning(
 
     Parameters
     ----------
-    neurons : ModelNeurons
+    neurons : V1Transformer or ModelNeurons
         The model.
     positions : iterable of float, default=-90 to 90
         Of the flankers, in degrees. 0 is at the ends (collinear) and 90 at the sides.
@@ -167,18 +191,23 @@ def surround_position_tuning(
     ['contrast', 'position', 'response', 'coassignment', 'suppression']
     """
     return _record_around_center(
-        neurons, flankers, contrasts, surround_contrast, position=positions
+        neurons,
+        flankers,
+        contrasts,
+        surround_contrast,
+        FILTER_DIAMETER,
+        position=positions,
     )
 
 
 def bar_saliency(
-    neurons: ModelNeurons, orientations: ArrayLike, **settings: Any
+    neurons: Neurons, orientations: ArrayLike, **settings: Any
 ) -> np.ndarray:
     """Return the mean saliency over the pixels of each bar in a display.
 
     Parameters
     ----------
-    neurons : ModelNeurons
+    neurons : V1Transformer or ModelNeurons
         The model.
     orientations : array-like of shape (n_rows, n_columns)
         As for `bar_display`. The outer two rings of bars feel the image's edge.

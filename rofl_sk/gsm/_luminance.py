@@ -1,6 +1,7 @@
 """One grey scale for pictures of any colour layout and bit depth."""
 
 import os
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -83,3 +84,13 @@ def check_image(
     pixels = check_pixels(image, min_size, name)
     check_range(pixels, name)
     return to_luminance(pixels)
+
+
+def to_opponent_channels(pixels: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield luminance and, for pixels in colour, R - G and B - (R + G) / 2."""
+    yield to_luminance(pixels)
+    if pixels.shape[-1] >= 3:
+        alpha = range(3, pixels.shape[-1])
+        red, green, blue = (to_luminance(pixels[..., [c, *alpha]]) for c in range(3))
+        yield red - green
+        yield blue - (red + green) / 2

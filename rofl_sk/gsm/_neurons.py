@@ -1,26 +1,55 @@
 """The model's neurons: filters and a fitted mixture, from pixels to responses."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
+from rofl_sk._reporting import warn
 from rofl_sk.gsm._filters import (
     PATCH_SIZE,
+    WAVELENGTH,
     CenterSurroundFilters,
     convolve_in_strips,
 )
 from rofl_sk.gsm._layout import ORIENTATIONS
 from rofl_sk.gsm._luminance import check_image
 from rofl_sk.gsm._mixture import GSMMixture
+from rofl_sk.gsm._wavelength import has_other_wavelength
+
+
+def count_phases(mixture: GSMMixture) -> int:
+    """Return the `n_phases` of the filters that a fitted mixture takes."""
+    check_is_fitted(mixture)
+    sizes = mixture.n_features_in_, len(mixture.center_covariance_)
+    if sizes not in ((36, 4), (72, 8)):
+        raise ValueError(
+            "The filters give 72 columns with 8 in the centre, or 36 with 4, but the "
+            f"mixture was fitted on {sizes[0]} with {sizes[1]}."
+        )
+    return sizes[0] // 36
+
+
+def largest_response_map(
+    image: ArrayLike, kernels: np.ndarray, respond: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Return the largest of the responses to the filter outputs at each pixel."""
+    grey = check_image(image, PATCH_SIZE)
+    largest = np.empty(grey.shape)
+    for rows, outputs in convolve_in_strips(grey, kernels):
+        largest[rows] = respond(outputs).max(axis=1).reshape(-1, grey.shape[1])
+    return largest
 
 
 class ModelNeurons:
     """Four model V1 neurons, tuned to 0°, 45°, 90° and 135° from vertical.
 
     A neuron's response is the length of the Gaussian estimates of its centre filters'
-    phases, in the units of the filter outputs.
+    phases, in the units of the filter outputs. `V1Transformer` does the same in one
+    estimator, which saves its filters with its mixture.
 
     Parameters
     ----------
@@ -28,7 +57,8 @@ class ModelNeurons:
         Fitted on the outputs of `filters`.
     filters : CenterSurroundFilters, default=None
         Fitted or not. None means the default wavelength, with as many phases as the
-        mixture has.
+        mixture has. A mixture does not record its filters, so there is a warning if
+        its covariances point to another wavelength.
 
     Examples
     --------
@@ -44,17 +74,20 @@ class ModelNeurons:
     def __init__(
         self, mixture: GSMMixture, filters: CenterSurroundFilters | None = None
     ) -> None:
-        check_is_fitted(mixture)
-        sizes = len(mixture.center_covariance_), mixture.n_features_in_
-        if filters is None:
-            filters = CenterSurroundFilters(n_phases=1 if sizes[1] == 36 else 2)
+        n_phases = count_phases(mixture)
+        if filters is None and has_other_wavelength(mixture.joint_covariances_):
+            warn(
+                "The mixture seems to have been fitted on filters of another "
+                f"wavelength than the default, {WAVELENGTH}. Pass the filters that it "
+                "was fitted on, or use V1Transformer, which saves its own."
+            )
+        filters = CenterSurroundFilters(n_phases) if filters is None else filters
         self.mixture = mixture
         self.filters = clone(filters).fit(np.zeros((1, PATCH_SIZE, PATCH_SIZE)))
-        n_filters = len(self.filters.kernels_)
-        if sizes != (n_filters // 9, n_filters):
+        if filters.n_phases != n_phases:
             raise ValueError(
-                f"The filters give {n_filters} columns with {n_filters // 9} in the "
-                f"centre, but the mixture was fitted on {sizes[1]} with {sizes[0]}."
+                f"The filters give {len(self.filters.kernels_)} columns, but the "
+                f"mixture was fitted on {mixture.n_features_in_}."
             )
 
     def respond(self, patches: ArrayLike) -> np.ndarray:
@@ -92,8 +125,8 @@ class ModelNeurons:
     def saliency(self, image: ArrayLike) -> np.ndarray:
         """Return the largest of the four responses at each pixel.
 
-        The filters see detail a few pixels across, so shrink a large photograph
-        until the things that matter are that fine.
+        The filters see detail a few pixels across. To predict where people look in a
+        photograph, use `saliency_map`.
 
         Parameters
         ----------
@@ -104,13 +137,7 @@ class ModelNeurons:
         -------
         ndarray of shape (height, width)
         """
-        grey = check_image(image, PATCH_SIZE)
-        saliency = np.empty(grey.shape)
-        for rows, outputs in convolve_in_strips(grey, self.filters.kernels_):
-            saliency[rows] = (
-                self._respond(outputs).max(axis=1).reshape(-1, grey.shape[1])
-            )
-        return saliency
+        return largest_response_map(image, self.filters.kernels_, self._respond)
 
     def _as_fitted(self, outputs: ArrayLike) -> ArrayLike:
         """Name the columns if, and only if, the mixture was fitted with names."""

@@ -6,12 +6,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from rofl_sk._arrays import as_array
 from rofl_sk._optional import import_optional
-from rofl_sk._validation import check_number, check_option
-from rofl_sk.gsm import GSMMixture, ModelNeurons
+from rofl_sk._validation import check_number, check_option, plain
+from rofl_sk.gsm import GSMMixture
 from rofl_sk.gsm._filters import POSITIONS, SURROUND_RADIUS
 from rofl_sk.gsm._layout import ORIENTATIONS
+from rofl_sk.gsm._neurons import count_phases
 from rofl_sk.plotting._axes import get_axes
+from rofl_sk.plotting._curves import _plot_family
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,8 +63,8 @@ def plot_bowtie(
     >>> R, _ = GSMMixture.from_pretrained().sample(5000)
     >>> ax = plot_bowtie(R[:, 12], R[:, 0])
     """
-    check_number(bins, "bins", 2, 1000, integer=True)
-    x, y = np.asarray(surround, dtype=float), np.asarray(center, dtype=float)
+    bins = check_number(bins, "bins", 2, 1000, integer=True)
+    x, y = as_array(surround, "surround", float), as_array(center, "center", float)
     if x.ndim != 1 or x.shape != y.shape:
         raise ValueError(
             f"surround and center must be 1-D and equally long; got {x.shape} and "
@@ -115,8 +118,8 @@ def plot_covariance(
     >>> from rofl_sk.plotting import plot_covariance
     >>> ax = plot_covariance(GSMMixture.from_pretrained(), orientation=45)
     """
-    check_option(orientation, "orientation", ORIENTATIONS)
-    n_phases = ModelNeurons(mixture).filters.n_phases
+    check_option(plain(orientation), "orientation", ORIENTATIONS)
+    n_phases = count_phases(mixture)
     index = ORIENTATIONS.index(orientation)
     covariance = mixture.joint_covariances_[index]
     n_bars = len(covariance) // n_phases
@@ -155,7 +158,7 @@ def plot_saliency(saliency: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
     Parameters
     ----------
     saliency : array-like of shape (height, width)
-        From `ModelNeurons.saliency`.
+        From `saliency_map`, or from the `saliency` method of some neurons.
     ax : matplotlib.axes.Axes, default=None
         Where to draw. None makes a new figure.
 
@@ -170,14 +173,14 @@ def plot_saliency(saliency: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
     >>> neurons = ModelNeurons(GSMMixture.from_pretrained())
     >>> ax = plot_saliency(neurons.saliency(grating(30, size=64)))
     """
-    values = np.asarray(saliency, dtype=float)
+    values = as_array(saliency, "saliency", float, missing=True)
     if values.ndim != 2:
         raise ValueError(
             f"saliency must have shape (height, width); got {values.shape}."
         )
     ax = get_axes(ax)
     image = ax.imshow(values, cmap="magma", vmin=0)
-    ax.figure.colorbar(image, ax=ax, label="saliency (filter units)")
+    ax.figure.colorbar(image, ax=ax, label="saliency")
     ax.set(xlabel="column (pixels)", ylabel="row (pixels)")
     return ax
 
@@ -215,11 +218,8 @@ def plot_surround_tuning(
         )
     check_option(quantity, "quantity", [name for name in _QUANTITIES if name in table])
     ax = get_axes(ax)
-    curves = table.sort_values(condition).groupby("contrast")
-    viridis = import_optional("matplotlib", "plot").colormaps["viridis"]
-    colors = viridis(np.linspace(0, 0.8, len(curves)))
-    for (contrast, curve), color in zip(curves, colors, strict=True):
-        ax.plot(curve[condition], curve[quantity], ".-", c=color, label=f"{contrast:g}")
-    ax.legend(title="contrast")
+    curves = table.pivot_table(quantity, condition, "contrast", dropna=False)
+    labels = [f"{contrast:g}" for contrast in curves.columns]
+    _plot_family(ax, curves.index, curves.to_numpy(), labels, "contrast")
     ax.set(xlabel=_CONDITIONS[condition], ylabel=_QUANTITIES[quantity])
     return ax

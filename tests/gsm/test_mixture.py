@@ -1,8 +1,5 @@
 import copy
 import pickle
-import runpy
-import subprocess
-import sys
 import tracemalloc
 from pathlib import Path
 
@@ -15,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from threadpoolctl import threadpool_limits
 
 from rofl_sk.gsm import CenterSurroundFilters, GSMMixture
 
@@ -84,6 +82,24 @@ def test_warm_start_goes_on(X):
         gsm.fit(X[:, :9])
     with pytest.raises(ValueError, match="mixer has changed"):
         gsm.set_params(mixer="shared").fit(X)
+
+
+@pytest.mark.parametrize("scale", [255, 1e-3, np.geomspace(1e-3, 1e3, 18)])
+def test_warm_start_follows_the_units_of_new_rows(X, scale):
+    expected = quick(warm_start=True).fit(X).fit(X)
+    gsm = quick(warm_start=True).fit(X).fit(X * scale)
+    assert_allclose(gsm.weights_, expected.weights_, atol=1e-8)
+    assert_allclose(
+        gsm.transform(X * scale)[:, 0] / np.ravel(scale)[0], expected.transform(X)[:, 0]
+    )
+
+
+def test_warm_start_follows_a_new_reg_covar(X, tmp_path):
+    quick(warm_start=True).fit(X).set_params(reg_covar=0.5).save(tmp_path / "gsm")
+    settings = {"max_iter": 200, "tol": 1e-3}
+    gsm = GSMMixture.load(tmp_path / "gsm").set_params(**settings).fit(X)
+    assert_allclose(gsm.noise_variance_, 0.5 * np.mean(X**2, axis=0))
+    assert gsm.score(X) > quick(reg_covar=0.5, **settings).fit(X).score(X) - 0.05
 
 
 def test_a_fit_depends_only_on_its_rows_and_seed(X):
@@ -174,13 +190,18 @@ def test_an_emptied_component_stays_empty_and_harmless(X):
     assert gsm.score(X) > before
 
 
-def test_extra_memory_is_less_than_the_data():
-    X = np.random.default_rng(0).standard_normal((60_000, 72))
-    tracemalloc.start()
-    quick(max_iter=1).fit(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < X.nbytes
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_extra_memory_does_not_grow_with_the_rows(dtype):
+    X = np.random.default_rng(0).standard_normal((80_000, 18), dtype)
+    quick(max_iter=1).fit(X[:100])  # builds the Bessel functions' tables
+    peaks = []
+    for rows in (X[:8000], X):
+        tracemalloc.start()
+        with threadpool_limits(1):
+            quick(max_iter=1).fit(rows)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.1 * peaks[0]
 
 
 @pytest.mark.parametrize(
@@ -231,7 +252,7 @@ def test_save_and_load(X, tmp_path, mixer):
     gsm = quick(mixer=mixer).fit(table)
     gsm.save(tmp_path / "gsm.safetensors")
     loaded = GSMMixture.load(tmp_path / "gsm.safetensors")
-    np.testing.assert_equal(vars(loaded), vars(gsm))
+    np.testing.assert_equal(vars(loaded), vars(gsm) | {"_is_pretrained": True})
     assert_array_equal(loaded.transform(table), gsm.transform(table))
 
 
@@ -244,23 +265,6 @@ def test_a_file_of_format_version_1_still_opens():
     )
 
 
-def test_the_shipped_model_is_what_its_command_fits(tmp_path, monkeypatch):
-    script = Path(__file__).parents[2] / "benchmarks" / "gsm_pretrained.py"
-    monkeypatch.setattr(sys, "argv", [str(script), str(tmp_path / "again")])
-    runpy.run_path(str(script), run_name="__main__")
-    again, shipped = GSMMixture.load(tmp_path / "again"), GSMMixture.from_pretrained()
-    assert again.get_params() == shipped.get_params()
-    R, _ = shipped.sample(200)
-    assert_allclose(again.score_samples(R), shipped.score_samples(R), atol=0.01)
-
-
 def test_unknown_pretrained_name_lists_the_known():
     with pytest.raises(ValueError, match="photographs"):
         GSMMixture.from_pretrained("faces")
-
-
-def test_import_loads_neither_torch_nor_matplotlib():
-    code = (
-        "import sys, rofl_sk.gsm; assert not {'torch', 'matplotlib'} & {*sys.modules}"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

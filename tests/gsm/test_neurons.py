@@ -9,6 +9,7 @@ from rofl_sk.gsm import (
     CenterSurroundFilters,
     GSMMixture,
     ModelNeurons,
+    V1Transformer,
     annulus,
     bar_display,
     bar_saliency,
@@ -129,6 +130,41 @@ def test_one_phase_and_named_columns():
         assert_allclose(neurons.respond(patches), gsm.transform(R).abs())
     with pytest.raises(ValueError, match=r"72 columns.*fitted on 36"):
         ModelNeurons(gsm, CenterSurroundFilters())
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("images", [data.camera, data.gravel])
+def test_a_mixture_from_other_filters_is_noticed(images):
+    patches = sample_patches([images()], 1000, random_state=0)
+    default, longer = (
+        GSMMixture(symmetry="rotation", tol=0.1, random_state=0).fit(
+            CenterSurroundFilters(wavelength=wavelength).fit_transform(patches)
+        )
+        for wavelength in (3.5, 6)
+    )
+    ModelNeurons(default)
+    ModelNeurons(longer, CenterSurroundFilters(wavelength=6))
+    with pytest.warns(UserWarning, match="another wavelength"):
+        ModelNeurons(longer)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda angle: grating(orientation=angle),
+        lambda angle: grating(phase=angle),
+        lambda angle: annulus(orientation=angle),
+        lambda angle: flankers(angle),
+        lambda angle: bar_display([[0, np.nan, angle]]),
+        lambda angle: V1Transformer.from_pretrained().respond([grating()], [0, angle]),
+    ],
+)
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_radians_are_noticed(call):
+    call(90)
+    call(1.5)
+    with pytest.warns(UserWarning, match="radians"):
+        call(np.pi / 2)
 
 
 def test_stimuli_add_up_and_have_their_areas():

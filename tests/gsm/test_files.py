@@ -1,0 +1,78 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+
+from rofl_sk import gsm
+from rofl_sk.gsm import GSMMixture, V1Transformer
+
+KINDS = ["binary", "flexible", "shared", "none"]
+PATCHES = np.random.default_rng(0).random((200, 441))
+
+
+@pytest.mark.parametrize("surround", KINDS)
+def test_a_saved_model_keeps_its_filters(surround, tmp_path):
+    table = pd.DataFrame(PATCHES).add_prefix("pixel_")
+    v1 = V1Transformer(surround, wavelength=6, n_phases=1, tol=0.1, random_state=0)
+    expected = v1.fit_transform(table)
+    v1.set_params(wavelength=4, n_phases=2, surround="none").save(tmp_path / "v1")
+    loaded = V1Transformer.load(tmp_path / "v1")
+    assert loaded.get_params() == v1.get_params()
+    assert_array_equal(loaded.transform(table), expected)
+    assert_array_equal(loaded.respond(PATCHES, [10]), v1.respond(PATCHES, [10]))
+    with pytest.raises(ValueError, match="holds a V1Transformer, not a GSMMixture"):
+        GSMMixture.load(tmp_path / "v1")
+
+
+@pytest.mark.parametrize("name", ["photographs", *(f"v1_{kind}" for kind in KINDS)])
+def test_a_shipped_file_notices_its_last_bit_changing(name, tmp_path):
+    load = (GSMMixture if name == "photographs" else V1Transformer).load
+    path = Path(gsm.__file__).with_name(f"{name}.safetensors")
+    load(path)
+    content = bytearray(path.read_bytes())
+    content[-8] ^= 1
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match="checksum"):
+        load(tmp_path / name)
+
+
+def test_zeroed_bytes_are_noticed_in_format_1_which_has_no_checksum(tmp_path):
+    content = Path(__file__).with_name("format_1.safetensors").read_bytes()
+    (tmp_path / "gsm").write_bytes(content[:-64] + bytes(64))
+    with pytest.raises(ValueError, match="damaged"):
+        GSMMixture.load(tmp_path / "gsm")
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("kind", [GSMMixture, V1Transformer])
+def test_a_pipeline_does_not_refit_a_shipped_model_in_silence(kind):
+    model = kind.from_pretrained().set_params(tol=100)
+    X, y = PATCHES[:, : model.n_features_in_], PATCHES[:, 0]
+    expected = model.transform(X)
+    frozen = make_pipeline(FrozenEstimator(model), Ridge()).fit(X, y)
+    assert_array_equal(frozen[0].transform(X), expected)
+    for step in (clone(model), model):
+        with pytest.warns(UserWarning, match="FrozenEstimator"):
+            make_pipeline(step, Ridge()).fit(X, y)
+    model.fit(X)  # it is the user's own model now
+
+
+def test_the_shipped_models_are_what_their_command_fits():
+    script = Path(__file__).parents[2] / "benchmarks" / "gsm_pretrained.py"
+    models = runpy.run_path(str(script))["fit_models"]()
+    again, shipped = models.pop("photographs"), GSMMixture.from_pretrained()
+    assert again.get_params() == shipped.get_params()
+    R, _ = shipped.sample(200)
+    assert_allclose(again.score_samples(R), shipped.score_samples(R), atol=0.01)
+    for kind in KINDS:
+        again, shipped = models[f"v1_{kind}"], V1Transformer.from_pretrained(kind)
+        assert again.get_params() == shipped.get_params()
+        patches = PATCHES.reshape(-1, 21, 21)
+        assert_allclose(again.transform(patches), shipped.transform(patches), rtol=0.01)
