@@ -1,25 +1,21 @@
-"""Time GSMMixture against its published solver and against GaussianMixture.
+"""Time the mixture against its published solver and GaussianMixture, and its uses.
 
 python benchmarks/gsm_speed.py FOLDER_OF_PHOTOGRAPHS [solvers] [cycle] [scale] [job]
 """
 
 import argparse
-import time
 import tracemalloc
 import warnings
-from pathlib import Path
+from functools import partial
 
 import numpy as np
+from _timing import best_seconds
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
+from threadpoolctl import threadpool_limits
 
-from rofl_sk.datasets import read_image, sample_patches
-from rofl_sk.gsm import (
-    CenterSurroundFilters,
-    GSMMixture,
-    ModelNeurons,
-    equalize_contrast,
-)
+from rofl_sk.datasets import sample_patches
+from rofl_sk.gsm import CenterSurroundFilters, GSMMixture, V1Transformer, saliency_map
 
 
 def responses(folder, n_rows):
@@ -34,9 +30,7 @@ def responses(folder, n_rows):
 
 
 def seconds(model, R):
-    start = time.perf_counter()
-    model.fit(R)
-    return time.perf_counter() - start
+    return best_seconds(partial(model.fit, R), repeats=1)
 
 
 def solvers(folder):
@@ -56,7 +50,7 @@ def solvers(folder):
             fast = seconds(default.set_params(max_iter=passed[0] + 1), R)
             print(
                 f"  and passes cg after {default.n_iter_} cycles, {fast:.2f} s: "
-                f"{slow / fast:.1f} times sooner (target: 10)"
+                f"{slow / fast:.1f} times sooner"
             )
 
 
@@ -67,43 +61,50 @@ def cycle(folder):
         GSMMixture(tol=0, random_state=0),
         GaussianMixture(5, tol=0, init_params="random_from_data", random_state=0),
     ]
-    times = [
-        [[seconds(m.set_params(max_iter=n), R) for n in (1, 13)] for m in models]
-        for _ in range(3)
-    ]
-    ours, theirs = np.diff(np.min(times, axis=0)).ravel() / 12
-    print(
-        f"a cycle takes {1e3 * ours:.0f} ms, an iteration of GaussianMixture "
-        f"{1e3 * theirs:.0f} ms: ratio {ours / theirs:.2f} (target: 0.5)"
-    )
+    for n_threads in (1, 2):
+        with threadpool_limits(n_threads):
+            times = [
+                [
+                    [seconds(m.set_params(max_iter=n), R) for n in (1, 13)]
+                    for m in models
+                ]
+                for _ in range(3)
+            ]
+        ours, theirs = np.diff(np.min(times, axis=0)).ravel() / 12
+        print(
+            f"{n_threads} thread(s): a cycle takes {1e3 * ours:.0f} ms, an iteration "
+            f"of GaussianMixture {1e3 * theirs:.0f} ms: ratio {ours / theirs:.2f}"
+        )
 
 
 def scale(folder):
-    """Time and extra memory of four cycles, up to a million rows."""
-    R = responses(folder, 1_000_000)
+    """Time and extra memory of four cycles, and at ten times the rows."""
+    R = responses(folder, 250_000)
     model = GSMMixture(tol=0, max_iter=4, random_state=0)
-    for n_rows in (100_000, 1_000_000):
+    for n_rows in (25_000, 250_000):
+        elapsed = best_seconds(partial(model.fit, R[:n_rows]), repeats=2)
         tracemalloc.start()
-        elapsed = seconds(model, R[:n_rows])
+        model.fit(R[:n_rows])
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print(
-            f"{n_rows:,} rows: {elapsed:.1f} s, {1e6 * elapsed / n_rows:.1f} µs a row, "
-            f"extra memory {peak / R[:n_rows].nbytes:.2f} of the data (target: 1)"
+            f"{n_rows:,} rows: {elapsed:.2f} s, {1e6 * elapsed / n_rows:.1f} µs a row, "
+            f"extra memory {peak / 1e6:.0f} MB for data of "
+            f"{R[:n_rows].nbytes / 1e6:.0f} MB"
         )
 
 
 def job(folder):
-    """From the folder to a fitted model and a saliency map of its first file."""
-    start = time.perf_counter()
-    R = equalize_contrast(responses(folder, 25_000))
-    gsm = GSMMixture(symmetry="rotation", random_state=0).fit(R)
-    fitted = time.perf_counter()
-    saliency = ModelNeurons(gsm).saliency(read_image(min(Path(folder).iterdir())))
-    print(
-        f"folder to model {fitted - start:.1f} s, a saliency map of {saliency.shape} "
-        f"{time.perf_counter() - fitted:.1f} s (target: 60 s in all)"
-    )
+    """A V1Transformer's fit, and saliency maps of colour pictures."""
+    patches = sample_patches(folder, 25_000, random_state=0)
+    fit = partial(V1Transformer(random_state=0).fit, patches)
+    print(f"V1Transformer on 25,000 patches: {best_seconds(fit):.2f} s")
+    for shape in [(600, 800, 3), (3000, 4000, 3)]:
+        image = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        for n_threads in (1, 2):
+            with threadpool_limits(n_threads):
+                elapsed = best_seconds(partial(saliency_map, image), repeats=2)
+            print(f"saliency_map of {shape}, {n_threads} thread(s): {elapsed:.2f} s")
 
 
 if __name__ == "__main__":

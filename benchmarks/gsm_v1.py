@@ -6,10 +6,12 @@ It also uses the CC0 and public-domain photographs bundled with scikit-image.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from _table import print_table
 from scipy.stats import kurtosis, multivariate_normal
 from skimage import data
 from sklearn.mixture import GaussianMixture
@@ -19,6 +21,7 @@ from rofl_sk.gsm import (
     CenterSurroundFilters,
     GSMMixture,
     ModelNeurons,
+    V1Transformer,
     annulus,
     bar_saliency,
     equalize_contrast,
@@ -88,62 +91,55 @@ def pop_out(neurons, odd=0, **settings):
     return bars[1, 1] / np.delete(bars, 4).mean()
 
 
-def effects(folder):
-    """The shipped model in each experiment."""
-    neurons = ModelNeurons(GSMMixture.from_pretrained())
-    contrasts = [0.02, 0.05, 0.2, 0.5, 1.0]
-    sizes = size_tuning(neurons, np.arange(1, 21.5, 0.5), contrasts)
+def suppression(experiment, neurons, levels, contrast=0.5, *args, **settings):
+    return experiment(neurons, levels, [contrast], *args, **settings)["suppression"]
+
+
+def measure_effects(neurons):
+    """Each experiment's figures, for one model."""
+    ring = partial(suppression, surround_orientation_tuning, neurons)
+    flank = partial(suppression, surround_position_tuning, neurons)
+    sizes = size_tuning(neurons, np.arange(1, 21.5, 0.5), [0.02, 0.2, 1.0])
     curves = sizes.pivot(index="diameter", columns="contrast", values="response")
-    print(f"peak diameter\n{curves.idxmax()}")
-    print(f"fall from the peak\n{(1 - curves.iloc[-1] / curves.max()).round(2)}")
-    tables = {
-        ("diameter", "coassignment"): sizes[sizes["diameter"].isin([5, 7, 9, 21])],
-        ("orientation", "suppression"): surround_orientation_tuning(
-            neurons, [0, 45, 90], contrasts
-        ),
-        ("position", "suppression"): surround_position_tuning(
-            neurons, [0, 45, 90], contrasts
-        ),
+    sharing = sizes.groupby("diameter")["coassignment"]
+    border = bar_saliency(neurons, 90 * (np.indices((11, 14))[1] >= 7))[5]
+    row = np.indices((13, 13))[0] == 6
+    rows = [bar_saliency(neurons, 90 * bars)[:, 6] for bars in (row, ~row)]
+    return {
+        "fall from the peak; contrast 0.02, 0.2, 1": 1 - curves.iloc[-1] / curves.max(),
+        "diameter of the peak; the same": curves.idxmax(),
+        "co-assignment at 5 pixels; the same": sharing.get_group(5),
+        "co-assignment at 7 pixels; the same": sharing.get_group(7),
+        "annulus at 0°, 90°": ring([0, 90]),
+        "annulus at 30°, 45°, 60°": ring([30, 45, 60]),
+        "annulus at 0°, 90°; centre of 8 pixels": ring([0, 90], diameter=8),
+        "annulus of contrast 0.02, 0.1, 1": [ring([0], 0.5, c) for c in (0.02, 0.1, 1)],
+        "collinear flankers of 0.02, 0.5; centre of 0.05": [
+            flank([0], 0.05, c) for c in (0.02, 0.5)
+        ],
+        "flankers at the ends, at the sides": flank([0, 90]),
+        "odd bar; contrast 0.1, 0.5, 1": [
+            pop_out(neurons, contrast=c) for c in (0.1, 0.5, 1)
+        ],
+        "odd bar; diagonal, 2 wide, 8 apart": [
+            pop_out(neurons, odd=45),
+            pop_out(neurons, width=2),
+            pop_out(neurons, spacing=8, length=7, width=2),
+        ],
+        "row of bars; collinear, side by side": [bars[6] / bars[3] for bars in rows],
+        "texture border; its two sides": border[[6, 7]] / border[[3, 10]],
     }
-    for (index, values), table in tables.items():
-        wide = table.pivot(index=index, columns="contrast", values=values)
-        print(f"{values}\n{wide.round(2)}")
-    lobes = surround_orientation_tuning(neurons, [30, 60, 75])
-    print(lobes[["orientation", "suppression"]].round(2))
-    for diameter in (8, 11):
-        center = grating(diameter)
-        ringed = [center + annulus(diameter, orientation=angle) for angle in (0, 90)]
-        ratios = neurons.respond(ringed)[:, 0] / neurons.respond([center])[0, 0]
-        print(f"centre of {diameter} px, parallel and orthogonal: {1 - ratios}")
-    for strength in (0.02, 0.1, 0.5, 1.0):
-        ring = surround_orientation_tuning(neurons, [0], [0.5], strength)
-        ends = surround_position_tuning(neurons, [0], [0.05], strength)
-        print(
-            f"surround contrast {strength}: an annulus suppresses a centre of 0.5 by "
-            f"{ring['suppression'].item():.2f}, collinear flankers one of 0.05 by "
-            f"{ends['suppression'].item():.2f}"
-        )
-    for settings in [
-        {},
-        {"contrast": 0.1},
-        {"contrast": 1.0},
-        {"odd": 90},
-        {"odd": 45},
-        {"width": 2},
-        {"spacing": 8, "length": 7, "width": 2},
-        {"spacing": 10, "length": 7, "width": 2},
-    ]:
-        print(f"pop-out {settings}: {pop_out(neurons, **settings):.2f}")
-    border = np.where(np.arange(14) < 7, 0, 90) * np.ones((11, 1))
-    bars = bar_saliency(neurons, border)[5]
-    print(
-        f"border, parallel side {bars[6] / bars[3]:.2f}, other {bars[7] / bars[10]:.2f}"
-    )
-    for name, along in [("collinear", 90), ("side-by-side", 0)]:
-        row = np.full((13, 13), 90 - along)
-        row[6] = along
-        bars = bar_saliency(neurons, row)[:, 6]
-        print(f"{name} row: {bars[6] / bars[3]:.2f}")
+
+
+def effects(folder):
+    """The shipped models in each experiment."""
+    models = ModelNeurons(GSMMixture.from_pretrained()), V1Transformer.from_pretrained()
+    found = [measure_effects(model) for model in models]
+    rows = [
+        [name, *(", ".join(map("{:.2f}".format, np.ravel(f[name]))) for f in found)]
+        for name in found[0]
+    ]
+    print_table(["experiment", "five components", "binary"], rows)
 
 
 def causes(folder):

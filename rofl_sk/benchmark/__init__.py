@@ -4,6 +4,7 @@ from rofl_sk.benchmark._causes import score_on_causes
 from rofl_sk.benchmark._electrode import Physiology, record_physiology
 from rofl_sk.benchmark._neurons import score_on_neurons
 from rofl_sk.benchmark._physiology import score_on_physiology
+from rofl_sk.benchmark._surrounds import score_surrounds
 from rofl_sk.benchmark._tasks import load_task
 
 __all__ = [
@@ -13,4 +14,5 @@ __all__ = [
     "score_on_causes",
     "score_on_neurons",
     "score_on_physiology",
+    "score_surrounds",
 ]

@@ -1,0 +1,183 @@
+"""Measure the surrounds of V1Transformer against what is known of V1.
+
+    python benchmarks/gsm_surrounds.py FOLDER [FOLDER ...] [--parts PART [PART ...]]
+
+Each folder holds photographs. The parts are tuning, free, index, natural and recovery.
+"""
+
+import argparse
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from _table import print_table
+
+from rofl_sk.benchmark import score_surrounds
+from rofl_sk.datasets import sample_patches
+from rofl_sk.gsm import V1Transformer, size_tuning, surround_orientation_tuning
+from rofl_sk.gsm._distribution import infer_rows
+from rofl_sk.gsm._ecm import Settings, fit_mixture
+from rofl_sk.gsm._layout import neuron_rows
+from rofl_sk.gsm._surrounds import surround_layout
+
+KINDS = ["binary", "flexible", "shared", "none"]
+ANGLES = range(0, 91, 15)
+MACAQUE = [66, 44, 38, 23, 16, 3]  # cells in bins of 0.2 (Cavanaugh et al., 2002)
+
+
+def fit(folder, surround="binary", wavelength=3.5):
+    patches = sample_patches(folder, 10_000, random_state=0)
+    return V1Transformer(surround, wavelength=wavelength, random_state=0).fit(patches)
+
+
+def span(values):
+    return f"{np.min(values):z.2f} to {np.max(values):z.2f}"
+
+
+def tuning(folders):
+    """Suppression as an annulus turns, over wavelengths and sizes of centre."""
+    rows = []
+    for folder in folders:
+        for kind in ("binary", "flexible"):
+            models = [fit(folder, kind, length) for length in np.arange(3.5, 6.1, 0.5)]
+            for contrast in (0.5, 0.2, 1.0) if kind == "binary" else (0.5,):
+                curves = np.array(
+                    [
+                        surround_orientation_tuning(
+                            model, ANGLES, [contrast], diameter=diameter
+                        )["suppression"]
+                        for model in models
+                        for diameter in (8, 9, 10, 11)
+                    ]
+                )
+                spans = [span(curves[:, i]) for i in (0, 2, 3, 6)]
+                rise = f"{np.diff(curves).max():.2f}"
+                rows.append([folder.name, kind, str(contrast), *spans, rise])
+    header = ["photographs", "surround", "contrast", "0°", "30°", "45°", "90°"]
+    print_table([*header, "largest rise"], rows)
+
+
+def free(folders):
+    """The binary mixture as it is fitted, and with all three covariances free."""
+    rows = []
+    for folder in folders:
+        patches = sample_patches(folder, 3000, random_state=0)
+        model = V1Transformer(random_state=0).fit(patches)
+        X = neuron_rows(model.filters_.transform(patches), 24)
+        layout = surround_layout("binary", 2)
+        settings = Settings(reg_covar=model.reg_covar, random_state=0)
+        fits = {
+            "tied": model._parameters(),
+            "free": fit_mixture(X, layout, settings).parameters,
+        }
+        for name, parameters in fits.items():
+            model.weights_, model.covariances_, model.noise_variance_ = parameters
+            nats = infer_rows(X, layout, parameters).log_likelihood.mean()
+            joint, center, _ = parameters.covariances
+            table = surround_orientation_tuning(model, [0, 30, 90])
+            figures = nats, center[0, 0] / joint[0, 0], *table["suppression"]
+            rows.append([folder.name, name, *map("{:z.2f}".format, figures)])
+    print_table(["photographs", "fit", "nats", "scale", "0°", "30°", "90°"], rows)
+
+
+def index(folders):
+    """The suppression index: the fall from the peak of size tuning to a full field."""
+    edges, rows = np.arange(0, 1.3, 0.2), []
+    samples = [sample_patches(folder, 3000, random_state=0) for folder in folders]
+    for kind in KINDS:
+        indices = []
+        for patches, wavelength in product(samples, (3.5, 4.5, 6)):
+            model = V1Transformer(kind, wavelength=wavelength, random_state=0)
+            table = size_tuning(model.fit(patches), [*range(1, 21), 30], [0.1, 0.5, 1])
+            curves = table.groupby("contrast")["response"]
+            indices.extend(1 - curves.last() / curves.max())
+        counts = np.histogram(indices, edges)[0]
+        rows.append([kind, f"{np.mean(indices):.2f}", span(indices), *map(str, counts)])
+    mean = np.average(edges[:-1] + 0.1, weights=MACAQUE)
+    rows.append(["macaque V1", f"{mean:.2f}", "0 to 1.2", *map(str, MACAQUE)])
+    print_table(["surround", "mean", "range", *map("{:.1f}".format, edges[:-1])], rows)
+
+
+def matched_difference(values, is_chosen, *matched):
+    """The chosen's mean and the rest's, within cells of the deciles of `matched`."""
+    cells = [pd.qcut(column, 10, labels=False) for column in matched]
+    groups = pd.Series(values).groupby([*cells, is_chosen])
+    means = groups.mean().unstack().reindex(columns=[True, False])
+    weights = (
+        groups.size().unstack().reindex(columns=[True, False]).fillna(0).min(axis=1)
+    )
+    return [*(means.mul(weights, axis=0).sum() / weights.sum()), weights.sum()]
+
+
+def natural(folders):
+    """Suppression by homogeneous and heterogeneous natural surrounds."""
+    disc = np.hypot(*(np.indices((21, 21)) - 10)) <= 4.5
+    rows = []
+    for folder in folders:
+        files = sorted(folder.iterdir())
+        patches = sample_patches(files[1::2], 40_000, random_state=1).astype(float)
+        patches -= patches[:, disc].mean(axis=1)[:, None, None]
+        centers, rings = patches * disc, patches * ~disc
+        drive = fit(files[::2], "none").respond(centers, [0])[:, 0]
+        kept = (drive > np.quantile(drive, 0.75)) & rings.any(axis=(1, 2))
+        centers, rings, drive = centers[kept], rings[kept], drive[kept]
+        contrast = np.sqrt((rings**2).mean(axis=(1, 2)))
+        unit_rings = rings / contrast[:, None, None]
+        foreign = np.roll(unit_rings, 1, axis=0) * contrast[:, None, None]
+        models = {kind: fit(files[::2], kind) for kind in KINDS}
+        is_homogeneous = models["binary"].coassignment(centers + rings)[:, 0] > 0.5
+        for kind, model in models.items():
+            alone = model.respond(centers, [0])[:, 0]
+            own, other = (
+                1 - model.respond(centers + ring, [0])[:, 0] / alone
+                for ring in (rings, foreign)
+            )
+            *means, n_pairs = matched_difference(own, is_homogeneous, drive, contrast)
+            figures = [f"{value:z.2f}" for value in (*means, own.mean(), other.mean())]
+            rows.append([folder.name, kind, *figures])
+        print(f"{folder.name}: {kept.sum()} centres, {n_pairs:.0f} matched pairs")
+    header = ["homogeneous", "heterogeneous", "own", "foreign"]
+    print_table(["photographs", "surround", *header], rows)
+
+
+def recovery(folders, n_neurons=12):
+    """How often the true kind of surround has the best held-out score."""
+    rng = np.random.default_rng(0)
+    images = sample_patches(folders[0], 10_000, random_state=1)
+    angles = rng.uniform(0, 180, (len(KINDS), n_neurons))
+    responses = np.hstack(
+        [
+            fit(folders[0], k).respond(images, a)
+            for k, a in zip(KINDS, angles, strict=True)
+        ]
+    )
+    counts = rng.poisson(0.5 + 4.5 * responses / responses.mean(axis=0))
+    truth = np.repeat(KINDS, n_neurons)
+    rows = []
+    for n in (100, 300, 1000, 3000, 10_000):
+        table = score_surrounds(images[:n], counts[:n], pixels_per_degree=9)
+        rows.append([f"{n:,}"])
+        wins = [
+            table.pivot(index="neuron", columns="model", values=score).idxmax(axis=1)
+            for score in ("r", "bits_per_spike")
+        ]
+        for kind in KINDS:
+            rows[-1].append(
+                " / ".join(str((w[truth == kind] == kind).sum()) for w in wins)
+            )
+        fits = table[table["model"] == truth[table["neuron"]]].sort_values("neuron")
+        errors = np.abs((fits["orientation"] - angles.ravel() + 90) % 180 - 90)
+        rows[-1].append(f"{errors.median():.1f}°")
+    print(f"wins among {n_neurons} neurons of each kind, by r / by bits per spike")
+    print_table(["images", *KINDS, "orientation error"], rows)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (tuning, free, index, natural, recovery)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        parts[part](arguments.folders)

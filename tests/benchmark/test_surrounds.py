@@ -1,0 +1,70 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from skimage import data
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.model_selection import ShuffleSplit, cross_val_predict
+
+from rofl_sk.benchmark import score_surrounds
+from rofl_sk.datasets import sample_patches
+from rofl_sk.gsm import V1Regressor, V1Transformer
+
+KINDS = ["binary", "flexible", "shared", "none"]
+
+
+@pytest.fixture(scope="module")
+def images():
+    return sample_patches([data.camera(), data.chelsea()], 1000, random_state=0)
+
+
+def rates_of(images, kind, mean=20):
+    response = V1Transformer.from_pretrained(kind).respond(images, [70])[:, 0]
+    return 0.5 + mean * response / response.mean()
+
+
+def score(images, counts, **settings):
+    settings = {"pixels_per_degree": 9, "models": {"plain": "none"}} | settings
+    return score_surrounds(images, counts, **settings)
+
+
+def test_the_true_kind_wins(images):
+    rates = np.transpose([rates_of(images, kind, 100) for kind in KINDS])
+    counts = pd.DataFrame(np.random.default_rng(0).poisson(rates), columns=KINDS)
+    table = score(images, counts, models=None)
+    for name in ("r", "bits_per_spike"):
+        winners = table.pivot(index="neuron", columns="model", values=name).idxmax(
+            axis=1
+        )
+        assert winners[KINDS].tolist() == KINDS
+    assert (table.query("model == neuron")["orientation"] == 70).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_scores_are_those_of_held_out_predictions(images):
+    images = images[:100]
+    repeats = np.random.default_rng(0).poisson(rates_of(images, "none", 1), (4, 100))
+    mean = repeats.mean(axis=0)
+    rates = cross_val_predict(V1Regressor("none", pixels_per_degree=9), images, mean)
+    gains = mean * np.log(rates / mean.mean()) - rates + mean.mean()
+    row = score(images, repeats[..., None]).iloc[0]
+    assert_allclose(row["r"], np.corrcoef(rates, mean)[0, 1])
+    assert_allclose(row["bits_per_spike"], gains.sum() / mean.sum() / np.log(2))
+    assert_allclose(row["normalized_r"], row["r"] / row["noise_ceiling"])
+
+
+def test_neurons_that_cannot_be_scored_are_named(images):
+    counts = pd.DataFrame({"good": rates_of(images[:100], "none"), "silent": 0.0})
+    counts["lost"] = np.nan
+    counts.loc[::3, "good"] = np.nan
+    with pytest.warns(UndefinedMetricWarning, match="silent, lost"):
+        table = score(images[:100], counts)
+    assert_allclose(table["r"], [1, np.nan, np.nan])
+
+
+@pytest.mark.parametrize(
+    "cv", [ShuffleSplit(random_state=0), [(np.arange(20), np.arange(20))]]
+)
+def test_folds_must_hold_out_each_image_once(images, cv):
+    with pytest.raises(ValueError, match="each image once"):
+        score(images[:20], np.arange(20), cv=cv)
