@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import gen_batches
 
 from rofl_sk._arrays import list_names
 from rofl_sk.metrics._dci_result import SCORES
@@ -17,7 +18,7 @@ from rofl_sk.metrics._moments import (
     mean_of_defined,
 )
 
-_BOOTSTRAP_GROUPS = 256
+_BOOTSTRAP_GROUPS, _RESAMPLES_AT_ONCE = 256, 100
 
 
 class Moments(NamedTuple):
@@ -98,12 +99,14 @@ def resampled_moments(
 
     totals = [np.array(kind) for kind in zip(*map(sums, groups), strict=True)]
     sizes = np.array([len(rows) for rows in groups])
-    for _ in range(n_resamples):
-        counts = rng.multinomial(len(groups), np.full(len(groups), 1 / len(groups)))
-        weights = counts / (counts @ sizes)
-        z, zz, g, gg, e, ee, ze = (np.tensordot(weights, t, axes=1) for t in totals)
-        variances = np.where(gg - g**2 > 1e-12 * gg, gg - g**2, 0.0)
-        yield Moments(ee, variances, (zz - z**2)[:, None], ze - np.outer(z, e))
+    chances = np.full(len(groups), 1 / len(groups))
+    for batch in gen_batches(n_resamples, _RESAMPLES_AT_ONCE):
+        counts = rng.multinomial(len(groups), chances, batch.stop - batch.start)
+        weights = counts / (counts @ sizes)[:, None]
+        means = (np.tensordot(weights, total, axes=1) for total in totals)
+        for z, zz, g, gg, e, ee, ze in zip(*means, strict=True):
+            variances = np.where(gg - g**2 > 1e-12 * gg, gg - g**2, 0.0)
+            yield Moments(ee, variances, (zz - z**2)[:, None], ze - np.outer(z, e))
 
 
 def score_resamples(
