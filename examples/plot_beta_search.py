@@ -13,13 +13,13 @@ from sklearn.pipeline import Pipeline
 from rofl_sk import CNVAETransformer, DCIScorer, ROFLGenerator
 from rofl_sk.plotting import plot_search_scores
 
-X, y = ROFLGenerator(random_state=0).sample(25_000)
-vae = CNVAETransformer(max_epochs=5, batch_size=256, random_state=0)
+X, y = ROFLGenerator(random_state=0).sample(16_000)
+vae = CNVAETransformer(max_epochs=1, batch_size=128, random_state=0)
 search = GridSearchCV(
     Pipeline([("vae", vae)]),
-    {"vae__beta": [0.01, 0.1, 1, 5]},
+    {"vae__beta": [0.03, 0.3, 3]},
     scoring={name: DCIScorer(name) for name in ("informativeness", "disentanglement")},
-    cv=ShuffleSplit(1, test_size=10_000, random_state=0),
+    cv=ShuffleSplit(1, test_size=4000, random_state=0),
     refit=False,
     n_jobs=2,
 ).fit(X, y)

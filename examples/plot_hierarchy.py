@@ -2,36 +2,39 @@
 What does the hierarchy add?
 ============================
 
-Train the hierarchical and the flat VAE with the same weights, inputs and steps.
+Train a hierarchical and a flat VAE with the same weights, inputs and steps, and score
+both beside the plain controls. These fits take seconds and have one seed;
+:doc:`/measurements/vae_study` has longer ones, with intervals over seeds.
 """
 
 import matplotlib.pyplot as plt
 
-from rofl_sk import DCIScorer, ROFLGenerator
-from rofl_sk.plotting import plot_r2
+from rofl_sk import ROFLGenerator
+from rofl_sk.benchmark import score_on_causes
+from rofl_sk.plotting import plot_task_scores
 from rofl_sk.vae import CNVAETransformer, VAETransformer
 
-splits = ROFLGenerator(random_state=0).sample_splits(60_000)
-(X, _), (X_probe, y_probe), (X_test, y_test) = (
-    splits.train,
-    splits.validation,
-    splits.test,
-)
-
-results = {}
-for name, model in {"hierarchical": CNVAETransformer, "flat": VAETransformer}.items():
-    vae = model(max_epochs=4, batch_size=384, random_state=0).fit(X)
-    probe = DCIScorer().fit(vae.transform(X_probe), y_probe)
-    results[name] = probe.evaluate(vae.transform(X_test), y_test)
-    print(
-        f"{name}: mean R² {results[name].informativeness:.2f}, "
-        f"endpoint error {vae.endpoint_error(X_test):.4f} rad/s"
-    )
+X, _ = ROFLGenerator(random_state=0).sample(15_000)
+settings = {"max_epochs": 1, "batch_size": 128, "random_state": 0}
+hierarchical = CNVAETransformer(**settings).fit(X)
+flat = VAETransformer(**settings).fit(X)
 
 # %%
-# They reconstruct alike, so both hold the scene. But a velocity in the world is a
-# product of what the eye sees and where it points. The hierarchy's lower groups
-# carry such products in their learned priors, where a linear read-out can reach them.
+# Most of the hierarchy's latents are inactive: they follow their priors, which are
+# learned functions of the groups above. Score its active latents alone as well.
 
-plot_r2(results)
+active = hierarchical.latent_kl_ > 0.1
+models = {
+    "hierarchical": hierarchical,
+    "its active latents": lambda X: hierarchical.transform(X)[:, active],
+    "flat": flat,
+}
+table = score_on_causes(models, "fixate-1", n_samples=4000, verbose=0)
+print(table[["model", "informativeness", "n_latents"]].round(2).to_string(index=False))
+
+# %%
+# A velocity in the world is a product of what the eye sees and where it points. The
+# inactive latents carry such products, where a linear read-out can reach them.
+
+plot_task_scores(table)
 plt.show()
