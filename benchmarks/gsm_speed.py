@@ -99,12 +99,10 @@ def job(folder):
     patches = sample_patches(folder, 25_000, random_state=0)
     fit = partial(V1Transformer(random_state=0).fit, patches)
     print(f"V1Transformer on 25,000 patches: {best_seconds(fit):.2f} s")
-    for shape in [(600, 800, 3), (3000, 4000, 3)]:
+    for shape in [(600, 800, 3), (1900, 2530, 3)]:
         image = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-        for n_threads in (1, 2):
-            with threadpool_limits(n_threads):
-                elapsed = best_seconds(partial(saliency_map, image), repeats=2)
-            print(f"saliency_map of {shape}, {n_threads} thread(s): {elapsed:.2f} s")
+        elapsed = best_seconds(partial(saliency_map, image))
+        print(f"saliency_map of {shape}: {elapsed:.2f} s")
 
 
 if __name__ == "__main__":

@@ -141,7 +141,7 @@ def natural(folders):
     print_table(["photographs", "surround", *header], rows)
 
 
-def recovery(folders, n_neurons=12):
+def recovery(folders, n_neurons=10):
     """How often the true kind of surround has the best held-out score."""
     rng = np.random.default_rng(0)
     images = sample_patches(folders[0], 10_000, random_state=1)
@@ -155,7 +155,7 @@ def recovery(folders, n_neurons=12):
     counts = rng.poisson(0.5 + 4.5 * responses / responses.mean(axis=0))
     truth = np.repeat(KINDS, n_neurons)
     rows = []
-    for n in (100, 300, 1000, 3000, 10_000):
+    for n in (100, 1000, 3000, 10_000):
         table = score_surrounds(images[:n], counts[:n], pixels_per_degree=9)
         rows.append([f"{n:,}"])
         wins = [

@@ -60,21 +60,31 @@ class Batches:
 
 
 @contextmanager
-def threaded_batches(X: np.ndarray) -> Iterator[Batches]:
-    """Take BLAS's threads for the batches of `X`, and give them back afterwards.
+def blas_threads_taken() -> Iterator[int]:
+    """Hold BLAS to one thread, and yield how many it had.
 
     The matrices are too narrow for BLAS to gain from threads, and most of the work is
     outside it. Its limit belongs to the whole process, so one caller at a time sets it.
     """
-    if len(X) <= _BATCH_SIZE or not _threads_taken.acquire(blocking=False):
-        yield Batches(X)
+    if not _threads_taken.acquire(blocking=False):
+        yield 1
         return
     try:
         n_threads = min((pool["num_threads"] for pool in _blas().info()), default=1)
-        with _blas().limit(limits=1), ThreadPoolExecutor(n_threads) as executor:
-            yield Batches(X, executor.map if n_threads > 1 else map)
+        with _blas().limit(limits=1):
+            yield n_threads
     finally:
         _threads_taken.release()
+
+
+@contextmanager
+def threaded_batches(X: np.ndarray) -> Iterator[Batches]:
+    """Use BLAS's threads for the batches of `X`, and give them back afterwards."""
+    if len(X) <= _BATCH_SIZE:
+        yield Batches(X)
+        return
+    with blas_threads_taken() as n_threads, ThreadPoolExecutor(n_threads) as executor:
+        yield Batches(X, executor.map if n_threads > 1 else map)
 
 
 def take_columns(batch: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -24,10 +24,10 @@ def _by_recurrence(order: float, x: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=16)
 def _table(order: float) -> np.ndarray:
-    """Return a cubic for each term and interval, (2, 4, n_intervals)."""
+    """Return a cubic for each term and interval, (4, 2, n_intervals)."""
     knots = np.arange(2 * _MAX_LOG * _KNOTS_PER_UNIT + 2)
     terms = _by_recurrence(order, np.exp(knots / _KNOTS_PER_UNIT - _MAX_LOG))
-    return np.array([CubicSpline(knots, term).c for term in terms])
+    return np.stack([CubicSpline(knots, term).c for term in terms], axis=1)
 
 
 def bessel_terms(order: float, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,22 +41,21 @@ def bessel_terms(order: float, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ----------
     order : float
         A multiple of 1/2, from -1/2 up.
-    x : ndarray of shape (n_samples,)
+    x : ndarray
         Positive arguments.
 
     Returns
     -------
-    log_scaled, ratio : ndarray of shape (n_samples,)
+    log_scaled, ratio : ndarray of the shape of `x`
     """
     log_x = np.log(x)
     place = (log_x.clip(-_MAX_LOG, _MAX_LOG) + _MAX_LOG) * _KNOTS_PER_UNIT
     interval = place.astype(np.intp)
     place -= interval
-    terms = np.zeros((2, len(x)))
-    for term, cubics in zip(terms, _table(order), strict=True):
-        for coefficients in cubics:
-            term *= place
-            term += coefficients.take(interval, mode="clip")
+    terms, *lower = _table(order).take(interval, axis=2, mode="clip")
+    for coefficients in lower:
+        terms *= place
+        terms += coefficients
     outside = np.abs(log_x) > _MAX_LOG
     if outside.any():
         terms[:, outside] = _by_recurrence(order, x[outside])

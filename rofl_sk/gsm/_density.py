@@ -32,13 +32,12 @@ def energy(x: np.ndarray, precision: Precision) -> np.ndarray:
 
 
 def log_density_and_weight(
-    lam: np.ndarray, precision: Precision
+    lam: np.ndarray, n: int, half_log_det: float | np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return log p(x), one factor of S1, and E[1/v² | x], for rows of energy `lam`."""
-    n = len(precision.factor)
+    """Return log p(x), one factor of S1, and E[1/v² | x], for rows of `n` outputs."""
     order = n / 2 - 1
     log_scaled, ratio = bessel_terms(order, lam)
-    constant = precision.half_log_det - n / 2 * np.log(2 * np.pi)
+    constant = half_log_det - n / 2 * np.log(2 * np.pi)
     return constant + log_scaled - lam - order * np.log(lam), ratio / lam
 
 

@@ -31,14 +31,14 @@ class Inference(NamedTuple):
 
 
 class Expectations(NamedTuple):
-    """The E-step on one batch. Each list has an item for each group."""
+    """The E-step on one batch."""
 
     log_likelihood: np.ndarray  # (n_rows,)
     posterior: np.ndarray  # Q, (n_components, n_rows)
     responsibilities: np.ndarray  # r: Q of the components with it, (n_groups, n_rows)
-    outputs: list[np.ndarray]  # x, (n_rows, n)
-    energies: list[np.ndarray]  # λ, (n_rows,)
-    row_weights: list[np.ndarray]  # w = E[1/v² | x], (n_rows,)
+    outputs: list[np.ndarray]  # x, (n_rows, n) for each group
+    energies: np.ndarray  # λ, (n_groups, n_rows)
+    row_weights: np.ndarray  # w = E[1/v² | x], (n_groups, n_rows)
 
 
 def check_magnitude(X: np.ndarray) -> np.ndarray:
@@ -96,16 +96,20 @@ def e_step(
 ) -> Expectations:
     """Evaluate every group and every component on a batch (n_rows, n_features)."""
     outputs = [take_columns(batch, columns) for columns in layout.columns]
-    energies = list(map(energy, outputs, precisions))
-    log_densities, row_weights = zip(
-        *map(log_density_and_weight, energies, precisions), strict=True
-    )
+    energies = np.array(list(map(energy, outputs, precisions)))
+    sizes = np.array([len(columns) for columns in layout.columns])
+    half_log_dets = np.array([[precision.half_log_det] for precision in precisions])
+    log_densities, row_weights = np.empty((2, *energies.shape))
+    for n in set(sizes.tolist()):  # few long calls, so that threads seldom wait
+        log_densities[sizes == n], row_weights[sizes == n] = log_density_and_weight(
+            energies[sizes == n], n, half_log_dets[sizes == n]
+        )
     log_likelihood, posterior = _apply_bayes_rule(
-        layout.members @ np.array(log_densities), weights
+        layout.members @ log_densities, weights
     )
     shares = layout.members.T @ posterior
     return Expectations(
-        log_likelihood, posterior, shares, outputs, energies, list(row_weights)
+        log_likelihood, posterior, shares, outputs, energies, row_weights
     )
 
 

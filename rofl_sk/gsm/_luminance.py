@@ -86,11 +86,16 @@ def check_image(
     return to_luminance(pixels)
 
 
-def to_opponent_channels(pixels: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield luminance and, for pixels in colour, R - G and B - (R + G) / 2."""
-    yield to_luminance(pixels)
-    if pixels.shape[-1] >= 3:
-        alpha = range(3, pixels.shape[-1])
-        red, green, blue = (to_luminance(pixels[..., [c, *alpha]]) for c in range(3))
-        yield red - green
-        yield blue - (red + green) / 2
+def to_planes(pixels: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield grey, or red, green and blue, each scaled as by `to_luminance`."""
+    n_colors = 3 if pixels.shape[-1] >= 3 else 1
+    for color in range(n_colors):
+        yield to_luminance(pixels[..., [color, *range(n_colors, pixels.shape[-1])]])
+
+
+def to_opponent_channels(planes: list[np.ndarray]) -> list[np.ndarray]:
+    """Map planes to luminance and, if in colour, R - G and B - (R + G) / 2."""
+    if len(planes) == 1:
+        return planes
+    red, green, blue = planes
+    return [to_luminance(np.dstack(planes)), red - green, blue - (red + green) / 2]

@@ -26,7 +26,8 @@ class Group(NamedTuple):
 def scatter(x: np.ndarray, weight: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Return Σ weight (x x' + noise), the data's term in S8-S10. Overwrites `x`."""
     x *= np.sqrt(weight)[:, None]
-    return x.T @ x + np.diag(noise * weight.sum())
+    # Unlike np.dot, the @ operator holds the GIL when its result is small.
+    return np.dot(x.T, x) + np.diag(noise * weight.sum())
 
 
 def objective_and_gradient(
@@ -37,7 +38,9 @@ def objective_and_gradient(
 
     def sums(rows: slice, x: np.ndarray) -> list[np.ndarray]:
         share = group.responsibility[rows]
-        log_density, weight = log_density_and_weight(energy(x, precision), precision)
+        log_density, weight = log_density_and_weight(
+            energy(x, precision), len(covariance), precision.half_log_det
+        )
         return [share @ log_density, scatter(x, share * weight, group.noise)]
 
     objective, scattered = group.batches.sum(sums, group.columns)

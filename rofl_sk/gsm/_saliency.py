@@ -9,9 +9,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter
 
+from rofl_sk.gsm._batches import blas_threads_taken
 from rofl_sk.gsm._filters import PATCH_SIZE, apply_kernels
 from rofl_sk.gsm._layout import ORIENTATIONS
-from rofl_sk.gsm._luminance import check_pixels, check_range, to_opponent_channels
+from rofl_sk.gsm._luminance import (
+    check_pixels,
+    check_range,
+    to_opponent_channels,
+    to_planes,
+)
 from rofl_sk.gsm._resampling import resize
 from rofl_sk.gsm._v1 import V1Transformer
 
@@ -45,10 +51,8 @@ def _filter_on_grid(channel: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     padded = np.pad(resize(channel, shape), PATCH_SIZE // 2, mode="symmetric")
     windows = sliding_window_view(padded, (PATCH_SIZE, PATCH_SIZE))
     top, left = ((side - 1) % stride // 2 for side in shape)
-    kernels = _shipped().filters_.kernels_
-    return np.array(
-        [apply_kernels(row, kernels) for row in windows[top::stride, left::stride]]
-    )
+    windows, kernels = windows[top::stride, left::stride], _shipped().filters_.kernels_
+    return np.array([apply_kernels(row, kernels) for row in windows])
 
 
 def _contrast(outputs: np.ndarray) -> float:
@@ -66,19 +70,21 @@ def _views(pixels: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
     for size, weight in zip(_SIZES, _SIZE_WEIGHTS, strict=True):
         weights.setdefault(_shrunk(pixels.shape[:2], size), weight)
     levels = list(weights.items())
-    grey, *colors = (resize(c, levels[0][0]) for c in to_opponent_channels(pixels))
+    planes = [resize(plane, levels[0][0]) for plane in to_planes(pixels)]
+    grey, *colors = to_opponent_channels(planes)
     views = [(weight, _filter_on_grid(grey, shape)) for shape, weight in levels]
     views += [
         (_COLOR_WEIGHT * weight, _filter_on_grid(channel, shape))
         for channel in colors
-        for shape, weight in levels[::2]
+        for shape, weight in levels[::-2]
     ]
     model, contrasts = _shipped(), [_contrast(outputs) for _, outputs in views]
     trained = np.sqrt(model.noise_variance_[:_N_CENTER].mean() / model.reg_covar)
     flat = _FLAT * max(np.abs(channel).max() for channel in (grey, *colors))
     for (weight, outputs), contrast in zip(views, contrasts, strict=True):
         if contrast > flat:
-            yield weight, outputs * trained / max(contrast, _FAINTEST * max(contrasts))
+            outputs *= trained / max(contrast, _FAINTEST * max(contrasts))
+            yield weight, outputs
 
 
 def map_responses(image: ArrayLike, respond: Respond) -> np.ndarray:
@@ -87,16 +93,19 @@ def map_responses(image: ArrayLike, respond: Respond) -> np.ndarray:
     if pixels.shape[2] in (2, 4):  # opacity alone has a scale that matters
         check_range(pixels, "The image")
     total = np.zeros(_shrunk(pixels.shape[:2], _SIZES[2]))
-    for weight, outputs in _views(pixels):
+    with blas_threads_taken():
+        views = list(_views(pixels))
+    for weight, outputs in views:
         pooled = respond(outputs.reshape(-1, outputs.shape[2])).sum(axis=1) ** 2
         total += weight * resize(pooled.reshape(outputs.shape[:2]), total.shape)
     # Beyond the edges is a typical value, which damps what mirroring made there.
     blur = _BLUR * math.sqrt(total.size)
     total = gaussian_filter(total, blur, mode="constant", cval=np.median(total))
     total = resize(total, pixels.shape[:2])
-    if np.ptp(total) <= _FLAT * total.max():
+    low, high = total.min(), total.max()
+    if high - low <= _FLAT * high:
         return np.zeros(total.shape)
-    return ((total - total.min()) / np.ptp(total)) ** 2
+    return ((total - low) / (high - low)) ** 2
 
 
 def saliency_map(image: ArrayLike) -> np.ndarray:

@@ -46,7 +46,7 @@ def test_density_and_moments_match_quadrature(n, scale):
     x = scale * rng.normal(size=n)
     precision = invert(covariance, np.zeros(n))
     lam = energy(x[None], precision)
-    log_density, weight = log_density_and_weight(lam, precision)
+    log_density, weight = log_density_and_weight(lam, n, precision.half_log_det)
     density = integrate(x, covariance)
     assert_allclose(np.exp(log_density), density, rtol=1e-9)
     assert_allclose(gain(lam, n), integrate(x, covariance, -1) / density, rtol=1e-9)

@@ -139,7 +139,9 @@ def test_posterior_is_bayes_rule_across_batches(truth):
     for columns, covariance in zip(LAYOUT.columns, truth.covariances, strict=True):
         precision = invert(covariance, truth.noise[columns])
         lam = energy(X[:, columns], precision)
-        log_densities.append(log_density_and_weight(lam, precision)[0])
+        log_densities.append(
+            log_density_and_weight(lam, len(columns), precision.half_log_det)[0]
+        )
     center, surrounds, joints = np.split(np.array(log_densities), [1, 5])
     odds = np.r_[joints - center - surrounds, 0 * center].T + np.log(truth.weights)
     assert_allclose(
