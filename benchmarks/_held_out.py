@@ -11,9 +11,9 @@ SEED = 2023
 
 
 @cache
-def held_out():
+def held_out(**options):
     """Return (X, y) to fit the probe on, and as many other scenes to test it on."""
-    task = load_task("fixate-1")
+    task = load_task("fixate-1", **options)
     return task.probe, task.test
 
 

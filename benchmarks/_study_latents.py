@@ -23,7 +23,7 @@ DOTS = {"s": 2, "alpha": 0.5, "linewidths": 0}
 @cache
 def codes(model):
     """Return (Z, y) for some of the probe's scenes, and for as many test scenes."""
-    return [(model.transform(X[:N_SCENES]), y[:N_SCENES]) for X, y in held_out()]
+    return [(model.transform(X), y) for X, y in held_out(n_samples=N_SCENES)]
 
 
 def _grid(models, n_columns, width):
@@ -35,7 +35,7 @@ def _grid(models, n_columns, width):
 
 def best_latents(models, folder):
     """Draw each factor against the latent that correlates most with it."""
-    factors = held_out()[0][1].columns
+    factors = held_out(n_samples=N_SCENES)[0][1].columns
     figure, axes = _grid(models, len(factors), 1.05)
     columns = []
     for row, (name, model) in zip(axes, models.items(), strict=True):

@@ -36,14 +36,15 @@ UNTRAINED = "untrained "
 N_RENDERED = 2_000
 
 
-def causes(models, **options):
-    """Return the benchmark's table on fixate-1, with a column for each factor's R²."""
-    means = score_on_causes(models, "fixate-1", verbose=0, **options)
-    factors = score_on_causes(models, "fixate-1", by_factor=True, verbose=0, **options)
-    r2 = factors.pivot(index="model", columns="factor", values="r2")
-    r2 = r2[factors["factor"].unique()].add_prefix("r2_")
-    r2.insert(0, "object", r2.filter(like="obj").mean(axis=1))
-    return means.join(r2, on="model")
+def causes(Z):
+    """Return the benchmark's row for the latents of its fixate-1 scenes."""
+    options = {"n_samples": len(Z) // 2, "controls": False, "verbose": 0}
+    means, factors = (
+        score_on_causes({"": lambda X: Z}, "fixate-1", by_factor=by_factor, **options)
+        for by_factor in (False, True)
+    )
+    r2 = factors.set_index("factor")["r2"].add_prefix("r2_")
+    return means.iloc[0].to_dict() | {"object": r2.filter(like="obj").mean(), **r2}
 
 
 def path_of(folder, name, beta, seed):
@@ -72,12 +73,12 @@ def object_error(model, X, y):
     return float(errors / speeds)
 
 
-def measure(model, name):
+def measure(model, name, n_samples):
     """Score a model. Only the probe's scenes enter `validation`, which chooses β."""
-    (X_probe, y_probe), (X, y) = held_out()
+    (X_probe, y_probe), (X, y) = held_out(n_samples=n_samples)
     Z = model.transform(np.vstack([X_probe, X]))  # once, for every table
-    row = causes({name: lambda X: Z}, controls=False).iloc[0].to_dict()
-    row["validation"] = DCIScorer()(FunctionTransformer(), Z[: len(y_probe)], y_probe)
+    row = causes(Z) | {"model": name}
+    row["validation"] = DCIScorer()(FunctionTransformer(), Z[:n_samples], y_probe)
     if name.startswith(UNTRAINED):
         return row
     X, y = X[:N_RENDERED], y[:N_RENDERED]
@@ -90,20 +91,20 @@ def measure(model, name):
         row["nelbo"], row["active_latents"] = model.nelbo(X), int(active.sum())
         row["samples_with_object"] = float(has_object(model.sample(len(X))).mean())
         if active.sum() > 1:
-            alone = causes({name: lambda X: Z[:, active]}, controls=False)
-            row |= alone[SCORES].add_prefix("active_").iloc[0].to_dict()
+            alone = causes(Z[:, active])
+            row |= {f"active_{score}": alone[score] for score in SCORES}
     return row
 
 
-def run(name, beta, seed, X, folder, settings):
+def run(name, beta, seed, X, folder, settings, n_samples):
     """Return one row of the table. A model that diverges gets a row that says so."""
     path, row = path_of(folder, name, beta, seed), {"beta": beta, "seed": seed}
-    record = path.with_suffix(".json")
+    record = path.with_suffix(f".{n_samples}.json")
     if not record.exists():
         settings = settings | {"random_state": seed}
         settings |= {} if beta is None else {"beta": beta}
         try:
-            scores = measure(trained(path, name, X, settings), name)
+            scores = measure(trained(path, name, X, settings), name, n_samples)
         except FloatingPointError as error:
             scores = {"model": name, "error": str(error)}
         record.with_suffix(".part").write_text(json.dumps(scores))
@@ -125,6 +126,7 @@ def parse():
     add("--epochs", type=int, help="for each model, in place of --seconds")
     add("--batch-size", type=int)
     add("--scenes", type=int, default=200_000)
+    add("--samples", type=int, default=20_000, help="scenes for the probe, and to test")
     add("--seed", type=int, default=0, help="the first seed")
     add("--seeds", type=int, default=3, help="how many")
     add("--neurons", type=Path, help="mt8.npz, for the effect sizes on MT cells")
@@ -156,7 +158,7 @@ def main():
     names = [*args.models, *(UNTRAINED + n for n in args.models if n in VARIATIONAL)]
     X, _ = ROFLGenerator(random_state=0).sample(args.scenes)
     rows = Parallel(args.jobs)(
-        delayed(run)(name, beta, seed, X, folder, settings)
+        delayed(run)(name, beta, seed, X, folder, settings, args.samples)
         for seed in range(args.seed, args.seed + args.seeds)
         for name in names
         for beta in betas.get(name, [None])
