@@ -75,6 +75,11 @@ ESTIMATORS = {
     "RandomFeatures": (baselines.RandomFeatures(100, **SEEDED), FLOW),
     "CenterSurroundFilters": (gsm.CenterSurroundFilters(), PATCHES[:4]),
     "GSMMixture": (gsm.GSMMixture(1, max_iter=2, **SEEDED), OUTPUTS),
+    "V1Transformer": (gsm.V1Transformer(max_iter=2, **SEEDED), PATCHES),
+    "V1Regressor": (
+        gsm.V1Regressor(pixels_per_degree=9, n_orientations=4),
+        *(PATCHES, Y[:40]),
+    ),
     "DCIScorer": (metrics.DCIScorer(), Z, Y),
     "BrainAlignmentScorer": (metrics.BrainAlignmentScorer(lags=(0, 3), cv=2), Z, Y),
     "CNVAETransformer": (vae.CNVAETransformer(**QUICK), FLOW),
@@ -201,6 +206,15 @@ CALLS = {
     "transform_image": (method("CenterSurroundFilters", "transform_image"), IMAGE),
     "ModelNeurons.respond": (lambda X: neurons().respond(X), PATCHES[:3]),
     "ModelNeurons.saliency": (lambda image: neurons().saliency(image), IMAGE),
+    "saliency_map": (gsm.saliency_map, IMAGE),
+    "V1Transformer.respond": (
+        method("V1Transformer", "respond"),
+        *(PATCHES[:3], np.array([10.0, 100])),
+    ),
+    "size_tuning": (
+        lambda d: gsm.size_tuning(neurons(), d, [0.5]),
+        np.array([7.0, 21]),
+    ),
     "grating": (lambda d, n: gsm.grating(d, size=n, orientation=n), 20, 100),
     "annulus": (gsm.annulus, 16, 20),
     "flankers": (gsm.flankers, 100, 8, 7),
@@ -228,6 +242,12 @@ CALLS = {
         45,
     ),
     "plot_receptive_field": (drawn(plotting.plot_receptive_field), IMAGE),
+    "plot_bowtie": (
+        lambda x, y, n: drawn(plotting.plot_bowtie)(x, y, bins=n),
+        *Z.T[:2],
+        16,
+    ),
+    "plot_saliency": (drawn(plotting.plot_saliency), IMAGE),
     "plot_predicted_responses": (
         drawn(plotting.plot_predicted_responses),
         Y,
@@ -393,6 +413,7 @@ def test_the_librarys_own_columns_of_flow_go_by_name(name):
         ("mutual_information_gap", [0, 1]),
         ("noise_ceiling", [0]),
         ("score_on_neurons", [0, 1]),
+        ("saliency_map", [0]),
         ("plot_flow", [0]),
     ],
 )
