@@ -152,13 +152,18 @@ class _Stimulus(PlainParamsMixin, TransformerMixin, BaseEstimator, metaclass=ABC
             expected = self._columns[: X.shape[1]]
             order = find_columns(found, expected)
             pairs = zip([found[i] for i in order if found], expected, strict=False)
-            if all(name == want or name not in self._columns for name, want in pairs):
+            if not any(self._is_another(label, name) for label, name in pairs):
                 return X[:, order]
         raise ValueError(
             f"{type(self).__name__} takes the columns "
             f"{' or '.join(str(list(self._columns[:n])) for n in self._widths)}; "
             f"got {found or f'{X.shape[1]} feature(s)'}."
         )
+
+    def _is_another(self, label: str, name: str) -> bool:
+        """Tell whether a column's label is that of another parameter than `name`."""
+        text = label.casefold()
+        return name not in text and any(other in text for other in self._columns)
 
 
 class _ScreenStimulus(_Stimulus):

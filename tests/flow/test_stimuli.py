@@ -157,6 +157,8 @@ def test_a_search_finds_the_aperture():
         (Hyperflow(), np.full((2, 6), np.nan), "NaN"),
         (Hyperflow(), -np.ones((2, 9)), "cannot be negative"),
         (Hyperflow(origin=(80, 0), diameter=5), np.ones((2, 8)), "overlap the field"),
+        (UniformMotion(), pd.DataFrame({"Speed": [8], "Angle": 90}), "the columns"),
+        (HeadingFlow(), pd.DataFrame({"Elevation (deg)": [90]}), "the columns"),
         (Hyperflow(origin=1), np.ones((2, 8)), "origin"),
         (UniformMotion(scale="max"), [[0, 1]], "scale"),
         (UniformMotion(diameter=0), [[0, 1]], "diameter"),
