@@ -190,7 +190,8 @@ def _plot_latent_map(
     ax.figure.colorbar(image, ax=ax, label=label)
     _label_factors(ax, table.columns)
     if groups is None:
-        ticks, names = np.arange(len(shown), dtype=float), shown
+        ticks = np.arange(len(shown), dtype=float)
+        names = table.index.map(str).to_numpy()[shown]
     else:
         names, starts, counts = np.unique(
             labels[shown], return_index=True, return_counts=True
@@ -289,7 +290,8 @@ def plot_mutual_information(
     """
     label = "mutual information (nats)"
     values = as_array(information, "information", np.float64, missing=True)
-    table = pd.DataFrame(values, columns=column_labels(information))
+    index = information.index if isinstance(information, pd.DataFrame) else None
+    table = pd.DataFrame(values, index, column_labels(information))
     return _plot_latent_map(table, label, groups, top, ax)
 
 

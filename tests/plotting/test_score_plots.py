@@ -62,6 +62,8 @@ def test_top_keeps_the_most_informative_latents_in_order():
     ax = plotting.plot_mutual_information(information, top=2)
     assert_array_equal(ax.images[0].get_array(), information[[0, 2]].T)
     assert texts(ax.get_xticklabels()) == ["0", "2"]
+    ax = plotting.plot_mutual_information(pd.DataFrame(information, [5, 8, 9]), top=2)
+    assert texts(ax.get_xticklabels()) == ["5", "9"]
 
 
 def test_search_scores_have_a_curve_for_each_scorer_and_other_setting(data):
