@@ -10,6 +10,7 @@ from rofl_sk._validation import check_memory
 
 _MAX_PIXELS_PER_BYTE = 10_000  # deflate packs 8,256 one-bit pixels into a byte at most
 _UNCOMPRESSED, _RGB = 1, 2  # values of TIFF's Compression and PhotometricInterpretation
+_MISSING_CODECS = {34712: "JPEG 2000", 34887: "LERC", 34925: "LZMA", 50000: "Zstandard"}
 
 
 def _most_pixels(spec: Any, n_bytes: int) -> int:
@@ -40,7 +41,8 @@ def decode_image(path: Path) -> tuple[np.ndarray, Any]:
     file = oiio.ImageInput.open(str(path), wishes)
     if file is None:
         raise ValueError(
-            f"{path} is damaged or cut off, or is not an image ({oiio.geterror()})."
+            f"{path} is damaged or cut off, or is not the image that its name or its "
+            f"header claims ({oiio.geterror()})."
         )
     try:
         spec, n_bytes = file.spec(), path.stat().st_size
@@ -56,9 +58,13 @@ def decode_image(path: Path) -> tuple[np.ndarray, Any]:
     finally:
         file.close()
     if pixels is None or (problem and not _is_padded_jpeg(path, problem)):
-        rare = " If it is whole, save it with LZW." * ("tiff:Compression" in spec)
+        if codec := _MISSING_CODECS.get(spec.get_int_attribute("tiff:Compression")):
+            raise ValueError(
+                f"{path} is compressed with {codec}, which the decoder lacks. Save it "
+                "with LZW or Deflate."
+            )
         raise ValueError(
             f"{path} is damaged or cut off: {claim}, which cannot be decoded "
-            f"({problem.partition(chr(10))[0]}).{rare}"
+            f"({problem.partition(chr(10))[0]})."
         )
     return pixels, spec

@@ -11,11 +11,7 @@ from rofl_sk.datasets._decoding import decode_image
 
 _FLO_HEADER = struct.Struct("<4sii")  # tag, width, height
 _FLO_UNKNOWN = 1e9
-_PNG_START = b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR"
-_PNG_HEADER = struct.Struct(">16xIIBB")  # width, height, bit depth, colour type
-_PNG_END = b"IEND\xaeB`\x82"
-_MOST_INFLATION = 1032  # deflate's
-_PNG_RGB = 2
+_PNG_START, _PNG_END = b"\x89PNG", b"IEND\xaeB`\x82"
 _FLAGS = (0, 1, 255, 65535)  # some writers store True as white
 
 
@@ -105,8 +101,19 @@ def read_kitti_flow(path: PathLike) -> np.ndarray:
             [nan, nan]]], dtype=float32)
     """
     path = as_path(path)
-    _check_kitti_png(path.read_bytes(), path)
+    content = path.read_bytes()
+    if not content.startswith(_PNG_START) or _PNG_END not in content:
+        raise ValueError(
+            f"{path} is cut off or is not a PNG file: it starts with {content[:8]!r} "
+            f"and ends with {content[-8:]!r}."
+        )
     pixels = decode_image(path)[0]
+    if pixels.dtype != np.uint16 or pixels.shape[2] < 3:
+        raise ValueError(
+            f"KITTI flow is 16-bit RGB, but {path} has {pixels.shape[2]} channel(s) of "
+            f"{pixels.dtype}. It may be a picture of the flow, a disparity map, or a "
+            "copy saved by a program that keeps only 8 bits."
+        )
     if not np.isin(pixels[..., 2], _FLAGS).all():
         raise ValueError(
             f"{path} is not KITTI flow: its third channel is not a flag of 0 or 1, but "
@@ -116,24 +123,3 @@ def read_kitti_flow(path: PathLike) -> np.ndarray:
     flow = (pixels[..., :2].astype(np.float32) - 32768) / 64
     flow[pixels[..., 2] == 0] = np.nan
     return flow
-
-
-def _check_kitti_png(content: bytes, path: PathLike) -> None:
-    """Refuse what is not a whole PNG file of 16-bit RGB."""
-    if not content.startswith(_PNG_START) or content.rfind(_PNG_END) < _PNG_HEADER.size:
-        raise ValueError(
-            f"{path} is cut off or is not a PNG file: it starts with {content[:8]!r} "
-            f"and ends with {content[-8:]!r}."
-        )
-    width, height, bits, color_type = _PNG_HEADER.unpack_from(content)
-    if (bits, color_type) != (16, _PNG_RGB):
-        raise ValueError(
-            f"KITTI flow is 16-bit RGB, but {path} has {bits} bits a channel and PNG "
-            f"colour type {color_type} (RGB is 2). It may be a picture of the flow, a "
-            "disparity map, or a copy saved by a program that keeps only 8 bits."
-        )
-    if 6 * height * width > _MOST_INFLATION * len(content):
-        raise ValueError(
-            f"{path} is damaged: its header claims {height} x {width} pixels, and it "
-            f"has {len(content):,} bytes."
-        )

@@ -39,7 +39,8 @@ def _misread_layout(path: Path, spec: Any) -> str | None:
     if kind == _CMYK:
         unconverted = oiio.ImageSpec()
         unconverted["oiio:RawColor"] = 1
-        if oiio.ImageInput.open(str(path), unconverted).spec().nchannels != 4:
+        file: Any = oiio.ImageInput.open(str(path), unconverted)
+        if file.spec().nchannels != 4:
             return "other inks than CMYK, or transparency"
     return "Lab or raw colours" if kind >= _FIRST_RARE else None
 
@@ -56,7 +57,7 @@ def _as_shown(pixels: np.ndarray, spec: Any) -> np.ndarray:
     if spec.getattribute("Orientation") in range(2, 9):  # 1 is upright
         image.orientation = spec["Orientation"]
         image = oiio.ImageBufAlgo.reorient(image, nthreads=1)
-    return image.get_pixels(image.spec().format)
+    return np.asarray(image.get_pixels(image.spec().format))
 
 
 def _scale_to_white(pixels: np.ndarray, path: Path) -> np.ndarray:

@@ -5,7 +5,7 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from rofl_sk._paths import PathLike
-from rofl_sk.datasets._recordings import _describe, _read_npz, _require
+from rofl_sk.datasets._archives import describe_fields, pick_fields, read_npz
 
 
 def load_deangelis_mt(path: PathLike) -> Bunch:
@@ -45,8 +45,8 @@ def load_deangelis_mt(path: PathLike) -> Bunch:
     ...     load_deangelis_mt(f"{folder}/mt.npz").tuning["a"].to_dict()
     {2.0: 5.0, 8.0: 25.0}
     """
-    found = _read_npz(path)
-    fields = _require(found, ["cell", "speed", "rate", "name", "rf_xy"], path)
+    found = read_npz(path)
+    fields = pick_fields(found, ["cell", "speed", "rate", "name", "rf_xy"], path)
     cell, speed, rate, names, centers = map(np.asarray, fields.values())
     if not (
         cell.ndim == names.ndim == 1
@@ -59,7 +59,7 @@ def load_deangelis_mt(path: PathLike) -> Bunch:
         raise ValueError(
             f"In {path}, each trial should have a cell (an index into name, from 0), a "
             "speed of at least 0 and a rate, and each name a row (x, y) of rf_xy. "
-            f"Found: {_describe(found)}."
+            f"Found: {describe_fields(found)}."
         )
     trials = pd.DataFrame({"cell": cell, "speed": speed, "rate": rate})
     trials = trials.astype({"cell": int, "speed": float, "rate": float})

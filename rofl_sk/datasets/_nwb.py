@@ -19,8 +19,8 @@ class _Link(str):
     """The name of an object in the file, with its plain attributes as its own."""
 
 
-class _NoTableError(ValueError):
-    """The file is whole, but it lacks the table that was asked for."""
+class _UnusableError(ValueError):
+    """The file may be whole, but it lacks the table, or that is too large."""
 
 
 def read_nwb_units(path: PathLike, *, table: str | None = None) -> pd.DataFrame:
@@ -73,7 +73,7 @@ def read_nwb_units(path: PathLike, *, table: str | None = None) -> pd.DataFrame:
             if "obs_intervals" in units:  # so that `bin_spikes` can tell if it matters
                 shared = intersect(units["obs_intervals"])
                 units.attrs[OBSERVED_BY_ALL] = tuple(shared.ravel().tolist())
-    except _NoTableError as error:
+    except _UnusableError as error:
         raise ValueError(f"{path} {error}") from None
     except Exception as error:  # damaged bytes can end in any of them
         raise ValueError(
@@ -91,14 +91,14 @@ def _find_table(file: Any, table: str | None) -> Any:
     if table is not None:
         if f"{table}/spike_times" in file:
             return file[table]
-        raise _NoTableError(f"has no spike times at {table!r}. It has them at {found}.")
+        raise _UnusableError(f"has spike times at {found}, and not at {table!r}.")
     if not found:
-        raise _NoTableError(
+        raise _UnusableError(
             "holds no sorted spikes: neither the session nor a processing module has "
             f"a units table with spike_times (found: {list(file.get('units', ()))})."
         )
     if found[0] != "units" and len(found) > 1:
-        raise _NoTableError(f"has several units tables. Pass one of {found} as table.")
+        raise _UnusableError(f"has several units tables. Pass one of {found} as table.")
     return file[found[0]]
 
 
@@ -123,7 +123,10 @@ def _read_column(group: Any, name: str, n_rows: int) -> np.ndarray:
         n_rows = _count_indexed(ends)
     if len(dataset) != n_rows:
         raise ValueError(f"{name} has {len(dataset)} entries, and should have {n_rows}")
-    check_memory(dataset.nbytes, f"The column {name}", "Split the file.")
+    try:
+        check_memory(dataset.nbytes, f"its column {name}", "Split the file.")
+    except ValueError as error:
+        raise _UnusableError(f"is too large: {error}") from None
     values = dataset[:]
     if values.dtype.kind in "OSV":
         values = _cells([_plain(value, group.file) for value in values])

@@ -1,15 +1,12 @@
 """Loaders for public recordings from areas MT and MSTd, given the user's own copy."""
 
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
 import pandas as pd
-from scipy.io import loadmat
 from sklearn.utils import Bunch
 
-from rofl_sk._paths import PathLike, as_path
+from rofl_sk._paths import PathLike
 from rofl_sk._validation import check_number
+from rofl_sk.datasets._archives import describe_fields, pick_fields, read_mat, read_npz
 from rofl_sk.flow._stimuli import HYPERFLOW_COLUMNS
 
 _MT1_WIDTHS = {"spkbinned": 1, "opticflows": 6, "aperturecenter": 2, "eyeloc": 2}
@@ -66,8 +63,8 @@ def load_crcns_mt1(path: PathLike, *, max_eye_offset: float | None = 3.0) -> Bun
     """
     if max_eye_offset is not None:
         check_number(max_eye_offset, "max_eye_offset", 0)
-    struct = _require(_read_mat(path), ["mtdata"], path)["mtdata"]
-    fields = _require(struct, ["cellid", *_MT1_SCALARS, *_MT1_WIDTHS], path)
+    struct = pick_fields(read_mat(path), ["mtdata"], path)["mtdata"]
+    fields = pick_fields(struct, ["cellid", *_MT1_SCALARS, *_MT1_WIDTHS], path)
     n_bins = np.size(fields["spkbinned"])
     shapes = {name: (n_bins, width) for name, width in _MT1_WIDTHS.items()}
     shapes |= dict.fromkeys(_MT1_SCALARS, (1, 1))
@@ -78,7 +75,7 @@ def load_crcns_mt1(path: PathLike, *, max_eye_offset: float | None = 3.0) -> Bun
         if value.dtype.kind not in "biuf" or value.shape != squeezed:
             raise ValueError(
                 f"In {path}, {name} should be numbers of shape {shape}. "
-                f"Found: {_describe(struct)}."
+                f"Found: {describe_fields(struct)}."
             )
         arrays[name] = value.astype(np.float64).reshape(shape)
     for name, (unit, least) in _MT1_SCALARS.items():
@@ -141,18 +138,18 @@ def load_crcns_stc1(path: PathLike) -> Bunch:
     array([[20., 20.],
            [ 5.,  5.]])
     """
-    experiment = _require(_read_mat(path), ["experiment1"], path)["experiment1"]
-    units = _require(experiment, ["units"], path)["units"]
+    experiment = pick_fields(read_mat(path), ["experiment1"], path)["experiment1"]
+    units = pick_fields(experiment, ["units"], path)["units"]
     names, curves = [], []
     for unit in units if isinstance(units, list) else [units]:
-        unit = _require(unit, ["file_id", "vis"], path)
-        visual = _require(unit["vis"], ["stim_global", "resp_global"], path)
+        unit = pick_fields(unit, ["file_id", "vis"], path)
+        visual = pick_fields(unit["vis"], ["stim_global", "resp_global"], path)
         azimuths, responses = map(np.ravel, visual.values())
         numeric = {azimuths.dtype.kind, responses.dtype.kind} <= set("iuf")
         if not (numeric and len(set(azimuths)) == len(azimuths) == len(responses)):
             raise ValueError(
                 f"In {path}, unit {unit['file_id']} should have one number for each "
-                f"of its distinct headings. Found: {_describe(visual)}."
+                f"of its distinct headings. Found: {describe_fields(visual)}."
             )
         names.append(str(unit["file_id"]))
         curves.append(pd.Series(responses, azimuths.astype(float), dtype=np.float64))
@@ -202,8 +199,8 @@ def load_osborne_mt(path: PathLike) -> Bunch:
     >>> cells.stimulus.shape, cells.responses.shape, cells.repeats.shape
     ((6, 2), (6, 8), (5, 6, 8))
     """
-    found = _read_npz(path)
-    arrays = _require(found, ["spikes", "valid", "directions", "speeds"], path)
+    found = read_npz(path)
+    arrays = pick_fields(found, ["spikes", "valid", "directions", "speeds"], path)
     spikes, valid = arrays["spikes"], arrays["valid"].astype(bool)
     grid = (*arrays["directions"].shape, *arrays["speeds"].shape)
     if (
@@ -213,7 +210,8 @@ def load_osborne_mt(path: PathLike) -> Bunch:
     ):
         raise ValueError(
             f"In {path}, spikes should be (directions, speeds, repeats, ms, cells) and "
-            f"valid (directions, speeds, repeats, cells). Found: {_describe(found)}."
+            "valid (directions, speeds, repeats, cells). "
+            f"Found: {describe_fields(found)}."
         )
     spikes = spikes.reshape(-1, *spikes.shape[2:])
     valid = valid.reshape(-1, *valid.shape[2:])
@@ -228,54 +226,3 @@ def load_osborne_mt(path: PathLike) -> Bunch:
         repeats=np.where(valid, spikes.sum(axis=2), np.nan).swapaxes(0, 1),
         psth=1000 * psth,
     )
-
-
-def _read_npz(path: PathLike) -> dict[str, Any]:
-    with open(as_path(path), "rb") as file:
-        try:
-            archive = np.lib.npyio.NpzFile(file)
-            if name := archive.zip.testzip():  # before NumPy believes a header
-                raise ValueError(f"{name} does not match its checksum")
-            return dict(archive)
-        except Exception as error:  # damaged bytes can end in any of them
-            raise ValueError(
-                f"{path} is cut off, damaged, or is not an .npz file ({error})."
-            ) from error
-
-
-def _read_mat(path: PathLike) -> dict[str, Any]:
-    with open(as_path(path), "rb") as file:
-        try:
-            return loadmat(file, simplify_cells=True)
-        except NotImplementedError as error:
-            raise ValueError(
-                f"{path} is in MATLAB's format 7.3. Save it again with -v7."
-            ) from error
-        except Exception as error:  # damaged bytes can end in any of them
-            raise ValueError(
-                f"{path} is cut off, damaged, or is not a MATLAB file ({error})."
-            ) from error
-
-
-def _require(struct: Any, names: Iterable[str], path: PathLike) -> dict[str, Any]:
-    """Pick the fields `names` from a struct, without regard to case."""
-    fields = struct if isinstance(struct, dict) else {}
-    fields = {name.lower(): value for name, value in fields.items()}
-    if missing := [name for name in names if name not in fields]:
-        raise ValueError(
-            f"{path} has an unexpected layout: it lacks {', '.join(missing)}. "
-            f"Found: {_describe(struct)}."
-        )
-    return {name: fields[name] for name in names}
-
-
-def _describe(value: Any) -> str:
-    """List a struct's fields with their shapes."""
-    if not isinstance(value, dict):
-        return f"{type(value).__name__} of shape {getattr(value, 'shape', ())}"
-    fields = [
-        f"{name} {getattr(field, 'shape', f'({type(field).__name__})')}"
-        for name, field in value.items()
-        if not name.startswith("__")
-    ]
-    return ", ".join(fields) or "nothing"

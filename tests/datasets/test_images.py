@@ -91,7 +91,7 @@ def test_tiffs_of_every_number_type_and_layout(tmp_path, dtype):
             {"photometric": "separated", "extrasamples": ["unassalpha"]},
             "transparency",
         ),
-        (GREY, {"compression": "lzma"}, "LZMA.*save it with LZW"),
+        (GREY, {"compression": "lzma"}, "compressed with LZMA"),
     ],
 )
 def test_a_tiff_that_would_be_misread_is_refused(tmp_path, pixels, tags, message):
