@@ -24,7 +24,7 @@ def list_names(names: Iterable[Any], limit: int = 10) -> str:
     return ", ".join(labels[:limit]) + rest
 
 
-def _with_nan(values: np.ndarray, missing: np.ndarray, name: str, allow: bool) -> Any:
+def _with_nan(values: np.ndarray, missing: Any, name: str, allow: bool) -> Any:
     """Return a copy of `values` with NaN where they are `missing`, if any are."""
     if not missing.any():
         return values

@@ -164,7 +164,8 @@ def _plain(value: Any, file: Any) -> Any:
     if isinstance(value, bytes):
         return value.decode()
     if isinstance(value, np.void | np.ndarray) and value.dtype.kind in "OSV":
-        return tuple(_plain(item, file) for item in value)
+        items: Any = value  # a record iterates over its fields
+        return tuple(_plain(item, file) for item in items)
     if not isinstance(value, import_optional("h5py", "nwb").Reference):
         return value
     target = file[value]
