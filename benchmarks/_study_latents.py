@@ -70,7 +70,7 @@ def speed_latent(models, folder):
         information = mutual_information(Z_probe, speed, method="bins", verbose=0)
         latent = information.iloc[:, 0].idxmax()
         cartesian, polar = (
-            mutual_information(Z[:, [latent]], factors).iloc[0]
+            mutual_information(Z[:, [latent]], factors, verbose=0).iloc[0]
             for factors in (y, to_polar(y))
         )
         scores = [1 - entropy(nats, base=len(nats)) for nats in (cartesian, polar)]

@@ -13,6 +13,7 @@ _WIDTH = 420  # the published cNVAE's
 def _principal_components(X: np.ndarray) -> Encoder:
     """Fit PCA, leaving out the components that hold nothing but rounding."""
     pca = PCA(min(_WIDTH, *X.shape), svd_solver="covariance_eigh")
+    pca.set_output(transform="default")
     variances = pca.fit(X.astype(np.float64)).explained_variance_
     return lambda X: pca.transform(X)[:, variances > 1e-10 * variances[0]]
 

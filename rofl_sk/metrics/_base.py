@@ -18,8 +18,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import as_array, check_features, check_numeric, column_labels
-from rofl_sk._arrays import list_names as list_names
+from rofl_sk._arrays import (
+    as_array,
+    check_features,
+    check_numeric,
+    column_labels,
+    list_names,
+)
 from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin
 

@@ -31,7 +31,7 @@ _STATISTICS = (
 def _table_of(scores: Any) -> tuple[str, pd.DataFrame]:
     """Return what one model's scores are paired over, and a column for each metric."""
     if isinstance(scores, BrainAlignmentResult):
-        return "neurons", scores.to_frame()[["r", "alignment"]]
+        return "neurons", scores.to_frame().filter(["r", "alignment", "bits_per_spike"])
     if isinstance(scores, DCIResult):
         return "factors", scores.to_frame()[["r2", "completeness"]]
     if isinstance(scores, list | tuple) and {*map(type, scores)} == {DCIResult}:
@@ -63,6 +63,11 @@ def _differences(
     if a not in tables or b not in tables:
         raise ValueError(f"pairs names {a!r} and {b!r}; the models are {list(tables)}.")
     first, second = tables[a], tables[b]
+    if ("bits_per_spike" in first) != ("bits_per_spike" in second):  # Poisson and not
+        first, second = (
+            table.drop(columns="bits_per_spike", errors="ignore")
+            for table in (first, second)
+        )
     if set(first.columns) == set(second.columns):
         second = match_columns(second, first.columns, repr(b))
     for what, i, j in zip((unit, "metrics"), first.axes, second.axes, strict=True):
@@ -120,7 +125,8 @@ def compare_models(
         From each model's name to its scores, of one kind for all models:
 
         - a :class:`BrainAlignmentResult`, an array of shape (n_neurons,), or a
-          DataFrame with a column for each metric, paired over neurons;
+          DataFrame with a column for each metric, paired over neurons. Results are
+          compared on ``r``, ``alignment`` and, if both have it, ``bits_per_spike``;
         - a :class:`DCIResult`, whose ``r2`` and ``completeness`` are paired over
           factors;
         - a list of them, one for each seed or sample, whose three scores are paired

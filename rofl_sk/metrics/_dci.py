@@ -13,7 +13,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from rofl_sk._arrays import check_numeric
 from rofl_sk._fitting import atomic_fit
-from rofl_sk._reporting import progress
+from rofl_sk._reporting import progress, warn
 from rofl_sk._validation import check_memory, check_number, check_option
 from rofl_sk.metrics._base import BaseScorer, encode, warn_undefined
 from rofl_sk.metrics._dci_result import SCORES, DCIResult
@@ -36,6 +36,8 @@ from rofl_sk.metrics._moments import (
     read_out,
 )
 from rofl_sk.metrics._probes import least_squares, make_regressor, regressor_importances
+
+_MOST_FORGONE = 0.05
 
 
 class DCIScorer(BaseScorer):
@@ -192,10 +194,16 @@ class DCIScorer(BaseScorer):
         self._n_samples = len(Z)
         if self.probe == "linear":
             damping = None if self.damping == "auto" else float(self.damping)
-            self._coef, self.damping_ = least_squares(
+            self._coef, self.damping_, forgone = least_squares(
                 Z, self._mean, self._scaling, centered, self.tol, damping
             )
             self.probes_ = []
+            if forgone > _MOST_FORGONE:
+                warn(
+                    f"The probe's damping costs {forgone:.2f} of the mean R², because "
+                    "factors lie in nearly collinear directions of the latents. For "
+                    "informativeness use DCIScorer(damping=0), or whiten the latents."
+                )
         else:
             vars(self).pop("damping_", None)
             latents = self._standardize(Z)

@@ -14,10 +14,8 @@ USUAL_DAMPING = 0.03
 DAMPINGS = USUAL_DAMPING * 10.0 ** (np.arange(-6, 3) / 4)
 """The candidates of ``damping="auto"``, from about 0.001 to about 0.1."""
 _R2_PER_DECADE = 0.002  # what a candidate must gain, by its distance from the usual
-_LARGE_IMPORTANCE, _R2_FOR_LARGE = (
-    5.0,
-    0.01,
-)  # and what more, if it gives one that large
+_R2_FOR_LARGE = 0.01  # and what more, if it gives a large importance
+_LARGE_IMPORTANCE = 5.0
 
 
 def least_squares(
@@ -27,7 +25,7 @@ def least_squares(
     Y: np.ndarray,
     tol: float,
     damping: float | None,
-) -> tuple[np.ndarray, float]:
+) -> tuple[np.ndarray, float, float]:
     """Regress centred targets on the latents, damping nearly collinear directions.
 
     The latents are standardised by `mean` and `weights` (1 / sd, or 0 to leave one
@@ -36,7 +34,8 @@ def least_squares(
     largest get the ridge penalty that lifts them to that value, and the others none.
 
     Returns the weights of the unscaled latents, of shape (n_targets, n_latents), and
-    the damping, which is chosen from `DAMPINGS` if it was None.
+    the damping, which is chosen from `DAMPINGS` if it was None. Last comes the mean
+    leave-one-out R² that such a choice gives up, against no damping at all.
     """
     gram = np.zeros((Z.shape[1], Z.shape[1]))
     products = np.zeros((Z.shape[1], Y.shape[1]))
@@ -49,14 +48,16 @@ def least_squares(
     values, vectors = values[kept], vectors[:, kept]
     basis = weights[:, None] * vectors
     products = basis.T @ products
+    forgone = 0.0
     if damping is None:
         damping = USUAL_DAMPING
         if (values < damping**2 * largest).any():
-            gains = 1 / np.maximum(values, DAMPINGS[:, None] ** 2 * largest)
+            gains = 1 / np.maximum(values, np.r_[DAMPINGS, 0][:, None] ** 2 * largest)
             errors = _leave_one_out(Z, mean, weights, Y, vectors, products, gains)
-            errors += _handicaps(Y, vectors, products, gains)
-            damping = float(DAMPINGS[errors.argmin()])
-    return (products.T / np.maximum(values, damping**2 * largest)) @ basis.T, damping
+            best = np.argmin(errors[:-1] + _handicaps(Y, vectors, products, gains[:-1]))
+            damping, forgone = float(DAMPINGS[best]), errors[best] - errors[-1]
+    coef = (products.T / np.maximum(values, damping**2 * largest)) @ basis.T
+    return coef, damping, forgone
 
 
 def _spreads(Y: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from joblib import parallel_config
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError, UndefinedMetricWarning
 from sklearn.linear_model import LinearRegression
@@ -89,7 +90,8 @@ def test_a_row_depends_on_no_other_model_task_or_job(capsys):
 
 
 def test_the_controls_are_marked_and_pca_holds_no_rounding():
-    table = score({}, "fixate-0", controls=True, n_samples=700).set_index("model")
+    with config_context(transform_output="pandas"):
+        table = score({}, "fixate-0", controls=True, n_samples=700).set_index("model")
     assert table["control"].all()
     assert table["n_latents"].tolist() == [578, 6, 420]
     assert_allclose(*table["informativeness"][["raw pixels", "PCA"]], atol=0.01)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,6 +67,18 @@ def test_results_are_compared_on_r_and_alignment():
     table = compare_models(results).droplevel(["model", "baseline"])
     assert table.loc["alignment", "difference_low"] > 0.5
     assert 0 < table.loc["r", "difference"] < 0.1
+
+
+def test_poisson_results_are_also_compared_on_their_likelihood():
+    Z, Y = np.random.default_rng(0).normal(size=(2, 60, 4))
+    plain = BrainAlignmentScorer().fit(Z, Y + Z).evaluate(Z, Y + Z)
+    other = BrainAlignmentScorer().fit(Z, Y - 2 * Z).evaluate(Z, Y - 2 * Z)
+    a, b = replace(plain, bits_per_spike=Z[0]), replace(other, bits_per_spike=Z[1])
+    table = compare_models({"a": a, "b": b})
+    assert_allclose(
+        table.loc[("bits_per_spike", "a", "b"), "difference"], np.mean(Z[0] - Z[1])
+    )
+    assert len(compare_models({"a": a, "b": other})) == 2
 
 
 def test_dci_results_are_paired_over_factors_or_over_runs():

@@ -209,6 +209,14 @@ def test_a_weak_direction_that_holds_a_factor_is_not_damped():
     assert evaluate(Z, G, damping=0.03).informativeness < 0.6
 
 
+def test_a_factor_that_is_damped_away_is_not_lost_in_silence():
+    G = np.random.default_rng(0).normal(size=(600, 2))
+    Z = G @ [[1, 1], [0, 3e-4]]
+    with pytest.warns(UserWarning, match=r"costs 0\.4\d of the mean R².*damping=0"):
+        evaluate(Z, G)
+    assert evaluate(Z, G, damping=0).informativeness > 0.999
+
+
 @pytest.mark.parametrize(("gain", "large"), [(0.006, False), (0.03, True)])
 def test_a_large_importance_must_earn_a_hundredth_of_r2(gain, large):
     strong, weak, noise = np.random.default_rng(0).normal(size=(3, 40_000, 1))
