@@ -7,81 +7,32 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import distance_transform_edt
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import as_array
+from rofl_sk._arrays import pixel_names
 from rofl_sk._fitting import atomic_fit
+from rofl_sk._reporting import warn
 from rofl_sk._validation import (
     PlainParamsMixin,
     check_memory,
     check_number,
     check_option,
 )
-from rofl_sk.flow._fields import MAX_SIZE, check_scale, pixel_names
+from rofl_sk.flow._fields import MAX_SIZE, check_scale
+from rofl_sk.flow._frames import fill_unknown, iter_frames, split_known
 
 _TRAINING_SPEED = 0.14  # rad/s: the median over the pixels of fixate-1
-_LARGEST_KNOWN = 1e9  # Middlebury marks unknown pixels with more
 _FAST_QUANTILE = 0.999  # not the maximum, which one wild pixel would set
+_TOO_FAST, _FEW_PIXELS = 5, 20  # after scaling; fewer may be wild estimates
 _NOISE_RATIO = 25  # of that quantile to the median; it is 13 in fixate-1
-
-
-def _layout_hint(shape: tuple[int, ...]) -> str:
-    """Say what to do with a frame of another layout that people have."""
-    if len(shape) == 3 and shape[0] == 2:
-        return (
-            " The channels seem to come first. This library's own fields go to a model "
-            "as they are. Otherwise use np.moveaxis(X, -3, -1), with y_down=False if "
-            "row 0 is the bottom and y points up, as it is in those fields."
-        )
-    if len(shape) in (1, 2):
-        return (
-            " This library's own rows of flow go to a model as they are. To resample "
-            "them, pass np.moveaxis(X.reshape(-1, 2, size, size), 1, -1), with "
-            "y_down=False."
-        )
-    return ""
-
-
-def check_frame(frame: Any, name: str) -> np.ndarray:
-    """Return dense flow as (height, width, 2), with NaN for what is masked."""
-    flow = as_array(frame, name, missing=True)
-    if flow.ndim != 3 or flow.shape[2] != 2 or flow.size == 0:
-        raise ValueError(
-            "A frame of dense flow must have shape (height, width, 2); "
-            f"{name} has shape {flow.shape}.{_layout_hint(flow.shape)}"
-        )
-    if flow.dtype.kind == "b":
-        raise ValueError(f"Flow must be real numbers; {name} is {flow.dtype}.")
-    return flow
-
-
-def iter_frames(X: Any) -> Iterator[np.ndarray]:
-    """Yield each (height, width, 2) of one frame, or of a stack or series of them."""
-    if isinstance(X, list | tuple):
-        is_series = not X or np.ndim(X[0]) != 2  # or else it is one nested frame
-    else:
-        is_series = isinstance(X, Iterator) or np.ndim(X) == 4
-    i = -1
-    for i, frame in enumerate(X if is_series else [X]):
-        yield check_frame(frame, f"frame {i}")
-    if i < 0:
-        raise ValueError("X holds no frames.")
 
 
 def _list_frames(X: Any) -> list[np.ndarray]:
     if isinstance(X, Iterator):
         raise ValueError("X is read more than once, so pass list(X), not an iterator.")
     return list(iter_frames(X))
-
-
-def split_known(frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the flow (2, height, width), 0 where unknown, and the known pixels."""
-    flow = np.moveaxis(frame, 2, 0).astype(np.float64, order="C")
-    known = (np.abs(flow) <= _LARGEST_KNOWN).all(axis=0)
-    return np.where(known, flow, 0), known
 
 
 def moving_speed(speeds: np.ndarray) -> float:
@@ -115,14 +66,6 @@ def _resample(frame: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     share = rows @ known @ columns.T
     zoom = np.divide(shape, known.shape)[::-1, None, None]
     return zoom * total / np.where(share > 1e-9, share, np.nan)
-
-
-def fill_unknown(flow: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Give each unknown pixel of (2, height, width) the flow of the nearest known."""
-    if known.all() or not known.any():
-        return flow
-    i, j = distance_transform_edt(~known, return_distances=False, return_indices=True)
-    return flow[:, i, j]
 
 
 class DenseFlowTransformer(PlainParamsMixin, TransformerMixin, BaseEstimator):
@@ -273,7 +216,14 @@ class DenseFlowTransformer(PlainParamsMixin, TransformerMixin, BaseEstimator):
             raise ValueError(
                 'scale="auto" needs some motion, and all the flow is zero or unknown.'
             )
-        return _TRAINING_SPEED / moving_speed(moving)
+        scale = _TRAINING_SPEED / moving_speed(moving)
+        if (n_fast := np.count_nonzero(moving > _TOO_FAST / scale)) > _FEW_PIXELS:
+            warn(
+                f'scale="auto" takes {n_fast:,} pixels above {_TOO_FAST}, far past the '
+                "models' range. If they are what moves and the rest is noise, fit on "
+                f"frames cropped to them, or pass a scale well below {scale:.3g}."
+            )
+        return scale
 
     def _shape(self, frame: np.ndarray) -> tuple[int, int]:
         """Return the height and width of the grid that fields are cut from."""

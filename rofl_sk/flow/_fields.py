@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import as_array, check_numeric, in_pixel_order
-from rofl_sk._arrays import pixel_names as pixel_names
 from rofl_sk._validation import check_number, check_option, field_size
 
 MAX_SIZE = 4096

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rofl_sk._optional import import_optional
-from rofl_sk.flow._dense import check_frame
+from rofl_sk.flow._frames import check_frame
 from rofl_sk.flow._video_frames import MIN_SIDE, to_grey
 from rofl_sk.flow._window import Window, pixels_within
 
@@ -16,21 +16,20 @@ _MAX_THREADS = 4  # more would wait for the decoder
 _PIXELS_PER_CELL = 12  # fine grids shrink no further than this
 # Correlations after warping. Unrelated pictures reach 0.5, since DIS finds look-alikes.
 _GOOD_MATCH, _CLEAR_GAIN, _POOR_MATCH = 0.95, 0.03, 0.6
+_SLIGHT_MISFIT = 0.002
 _SHADING_SIDE = 25  # pixels: detail is what a mean over this many leaves out
 _DETAIL_SIDE = 37  # pixels: flow is kept within a box of this side around any detail
 _CODEC_NOISE = 3  # grey levels
 _STRIPES = 0.15  # a grating's mean slope along its stripes is below this of that across
 
 
-def _across_stripes(flow: np.ndarray, picture: np.ndarray) -> np.ndarray:
-    """Drop the flow along a grating's stripes, which DIS makes up as it is unseen."""
+def _along_stripes(picture: np.ndarray) -> np.ndarray | None:
+    """Return the unit vector along a grating's stripes, or None for other pictures."""
     down, right = np.gradient(picture.astype(np.float32))
     gradients = np.stack([right.ravel(), down.ravel()])
     _, axes = np.linalg.eigh(gradients @ gradients.T)
     along, across = np.abs(axes.T @ gradients).sum(axis=1)
-    if along > _STRIPES * across:
-        return flow
-    return flow @ np.outer(axes[:, 1], axes[:, 1])
+    return None if along > _STRIPES * across else axes[:, 0]
 
 
 class DIS:
@@ -82,7 +81,22 @@ class DIS:
             second = self._search(pair[0], unmoved) + np.float32([x, y])
             if (better := self._match(pair, second)) > match + _CLEAR_GAIN:
                 flow, match = second, better
-        return visible[..., None] * _across_stripes(flow, pair[0]), match < _POOR_MATCH
+        if (stripes := _along_stripes(pair[0])) is not None:
+            flow = self._across(stripes, pair, flow, visible)
+        return visible[..., None] * flow, match < _POOR_MATCH
+
+    def _across(
+        self, stripes: np.ndarray, pair: np.ndarray, flow: np.ndarray, seen: np.ndarray
+    ) -> np.ndarray:
+        """Drop the flow along stripes, which DIS makes up, unless their ends show it.
+
+        Bars fit clearly better with one shift along them. A grating does not.
+        """
+        along = flow @ stripes
+        across = flow - along[..., None] * stripes
+        shifted = across + np.median(along[seen]) * stripes
+        without, with_shift = (1 - self._match(pair, f) for f in (across, shifted))
+        return flow if without > 2 * with_shift + _SLIGHT_MISFIT else across
 
     def _search(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         cv2 = self._cv2  # its searches hold buffers, so threads cannot share one

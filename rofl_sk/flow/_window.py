@@ -12,8 +12,8 @@ from rofl_sk._angles import check_fov
 from rofl_sk._arrays import pixel_names
 from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option
-from rofl_sk.flow._dense import fill_unknown, iter_frames, split_known
 from rofl_sk.flow._fields import MAX_SIZE
+from rofl_sk.flow._frames import fill_unknown, iter_frames, split_known
 
 _SLIVER = 1e-6  # of a cell: a smaller overlap is rounding
 

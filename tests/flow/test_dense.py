@@ -124,6 +124,13 @@ def test_a_still_cameras_noise_does_not_set_the_scale(jitter, width):
     assert DenseFlowTransformer().fit(frame).scale_ == pytest.approx(0.14 / 5, rel=0.02)
 
 
+def test_motion_too_small_to_set_the_scale_gets_a_warning():
+    frame = np.random.default_rng(0).normal(0, 0.02, (300, 400, 2))
+    frame[100:110, 100:110] = 3, 4
+    with pytest.warns(UserWarning, match="takes 100 pixels above 5"):
+        DenseFlowTransformer().fit(frame)
+
+
 def test_a_wide_spread_of_speeds_and_a_wild_pixel_leave_the_median_in_charge():
     frame = noise(68, 68) * np.geomspace(0.1, 1, 68)[:, None]
     frame[5, 5] = 1e6

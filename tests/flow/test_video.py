@@ -235,6 +235,16 @@ def test_a_grating_moves_across_its_stripes(direction, radius):
     assert_allclose(velocity(X)[1], heading, atol=0.05)
 
 
+@pytest.mark.parametrize("step", [(2, 2), (0, 3), (1, 1)])
+def test_bars_move_as_their_ends_show(step):
+    bars = np.zeros((160, 160))
+    for row, column in np.ndindex(2, 3):
+        bars[30 + 60 * row :][:40, 40 + 35 * column :][..., :4] = 1
+    frames = [bars, np.roll(bars, step, axis=(1, 0))]
+    X = estimator(fov=15, frame_rate=2).transform(frames)
+    assert_allclose(velocity(X)[1], [step[0], -step[1]], atol=0.6)
+
+
 def test_motion_in_an_aperture_does_not_spread_over_a_blank_screen():
     frames = np.full((2, 256, 256), 128)
     frames[:, 96:160, 96:160] = drifting(range(2), (64, 64))
