@@ -1,7 +1,7 @@
 """Scores of models against recorded neurons."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import combinations
 from numbers import Integral
 from typing import Any
@@ -14,11 +14,16 @@ from sklearn.base import clone
 from sklearn.exceptions import UndefinedMetricWarning
 
 from rofl_sk._arrays import check_numeric, in_pixel_order, list_names
-from rofl_sk._reporting import progress
+from rofl_sk._reporting import progress, warn
 from rofl_sk._validation import check_number, check_option, plain_arguments
 from rofl_sk.benchmark._controls import CONTROLS, check_width
 from rofl_sk.benchmark._models import Encoder, as_encoder, check_models, latents_of
-from rofl_sk.benchmark._recording import Recording, clear_of_edges, number_runs
+from rofl_sk.benchmark._recording import (
+    Recording,
+    clear_of_edges,
+    number_runs,
+    recurring_share,
+)
 from rofl_sk.metrics import BrainAlignmentScorer, compare_models
 from rofl_sk.metrics._alignment_scores import MIN_TEST_BINS
 from rofl_sk.metrics._base import FLOATS, column_names, warn_undefined
@@ -27,6 +32,7 @@ from rofl_sk.metrics._responses import check_responses
 from rofl_sk.metrics._time import check_groups, check_lags
 
 _LONGEST_LAG = 12  # as in Vafaii et al. (2023)
+_MOST_RECURRING = 0.1
 _SUMMARIZED = ("normalized_r", "r", "bits_per_spike", "alignment")
 _TESTS = ["difference", "difference_low", "difference_high", "cohens_d", "p_adjusted"]
 
@@ -205,6 +211,11 @@ def score_on_neurons(
         )
     if not isinstance(scorer, BrainAlignmentScorer | None):
         raise TypeError(f"scorer must be a BrainAlignmentScorer; got {scorer!r}.")
+    if scorer is not None and isinstance(scorer.cv, Iterable):
+        raise ValueError(
+            "The scorer's cv must be a number or a splitter, not indices, because it "
+            "divides the training bins of each fold."
+        )
     X = in_pixel_order(X)
     values = check_numeric(X, "X", allow_nd=True)
     stimulus: Any = X if isinstance(X, pd.DataFrame) else values
@@ -233,7 +244,14 @@ def score_on_neurons(
             "those at the edge of a trial or a fold are not scored. Use fewer folds, "
             "shorter lags or more data."
         )
-    ceilings = recording.ceilings(scored) if recording.counts.max() > 1 else None
+    if (share := recurring_share(flat[recording.rows], folds)) > _MOST_RECURRING:
+        warn(
+            f"{share:.0%} of the stimulus recurs in different folds, so a model can "
+            "score by memorising it. Pass groups, and give every showing the same rows "
+            "of X, its first included, with NaN in Y where a trial was cut short."
+        )
+    has_repeats = np.isfinite(recording.noise).any()
+    ceilings = recording.ceilings(scored) if has_repeats else None
 
     tables, widths = {}, {}
     n_fits = (len(encoders) + len(added)) * n_folds

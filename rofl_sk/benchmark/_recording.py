@@ -6,12 +6,14 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse, stats
 
 from rofl_sk.metrics._moments import divide, observed_mean, observed_variance
-from rofl_sk.metrics._reliability import noise_in_mean
+from rofl_sk.metrics._reliability import pool_repeats
 from rofl_sk.metrics._time import Folds, contiguous_folds, shift
 
+_SEQUENCE = 10  # frames
 _CHANCE = 0.01  # how often a neuron that is all noise gets a ceiling
 
 
@@ -38,6 +40,33 @@ def _match_trials(X: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return first, repeat
 
 
+def _typical(X: np.ndarray, trials: np.ndarray, repeated: np.ndarray) -> np.ndarray:
+    """Mask the bins whose noise can stand for that of bins which were shown once.
+
+    Blank catch trials are all alike, but have only the spontaneous rate's noise.
+    """
+    changes = (X[1:] != X[:-1]).any(axis=1) & (trials[1:] == trials[:-1])
+    varied = repeated & np.isin(trials, trials[1:][changes])
+    if varied.any():
+        return varied
+    return repeated & (X[repeated] != X[repeated][:1]).any()
+
+
+def recurring_share(X: np.ndarray, folds: Folds) -> float:
+    """Return the share of the stimulus's short sequences that lie in several folds."""
+    rows = pd.factorize(np.array([hash((row + 0).tobytes()) for row in X]))[0]
+    starts = np.flatnonzero(np.diff(rows, prepend=-1))  # a frame may last several bins
+    if len(starts) < _SEQUENCE:
+        return 0.0
+    sequences = sliding_window_view(rows[starts], _SEQUENCE)
+    table = pd.DataFrame(sequences)
+    fold = np.argmax([test for _, test in folds], axis=0)[starts[: len(table)]]
+    n_folds = pd.Series(fold).groupby([table[k] for k in table]).transform("nunique")
+    # Sequences of only a few different frames recur by chance.
+    rich = np.count_nonzero(np.diff(np.sort(sequences)), axis=1) >= _SEQUENCE // 2
+    return float(np.mean(rich & (n_folds > 1)))
+
+
 @dataclass(frozen=True)
 class Recording:
     """The mean responses to each distinct trial.
@@ -52,7 +81,8 @@ class Recording:
     trials: np.ndarray
     responses: np.ndarray
     counts: np.ndarray  # of the repeats behind each response
-    noise: np.ndarray  # each neuron's sum of squared differences from the means
+    noise: np.ndarray  # the variance of each response, or NaN if it is unknown
+    n_free: np.ndarray  # behind each of those
 
     @classmethod
     def merge(cls, X: np.ndarray, Y: np.ndarray, labels: np.ndarray) -> Self:
@@ -62,19 +92,10 @@ class Recording:
         rows, bin_of_row = np.unique(first, return_inverse=True)
         bins = np.tile(bin_of_row, len(Y))
         repeat = (showing * len(Y) + np.arange(len(Y))[:, None]).ravel()
-        table = pd.DataFrame(np.concatenate(Y))
-        mean, counts = table.groupby(bins).mean(), table.groupby(bins).count()
-        residuals = table - mean.where(counts > 1).to_numpy()[bins]
-        residuals -= residuals.groupby(repeat).transform("mean")
-        return cls(
-            bin_of_row,
-            rows,
-            pd.factorize(labels[rows])[0],
-            trials[rows],
-            mean.to_numpy(),
-            counts.to_numpy(),
-            (residuals**2).sum().to_numpy(),
-        )
+        typical = _typical(X[rows], trials[rows], np.bincount(bins) > 1)
+        pooled = pool_repeats(np.concatenate(Y), bins, repeat, typical)
+        codes = pd.factorize(labels[rows])[0]
+        return cls(bin_of_row, rows, codes, trials[rows], *pooled)
 
     def average(self, Z: np.ndarray) -> np.ndarray:
         """Average latents over repeats; a model with a memory may give them others."""
@@ -99,9 +120,9 @@ class Recording:
         It is NaN for a neuron whose reliability could be chance, by an F-test over all
         the sets, because a score divided by so uncertain a ceiling can be anything.
         """
-        n_free = np.maximum(self.counts - 1, 0).sum(axis=0)
-        variance = divide(self.noise, n_free)
-        noise = np.array([noise_in_mean(variance, self.counts[b]) for b in scored])
+        own = np.where(self.n_free > 0, self.n_free, np.nan)
+        n_free = np.isfinite(own).sum(axis=0) / observed_mean(1 / own, 0)  # of the mean
+        noise = np.array([observed_mean(self.noise[b], 0) for b in scored])
         total = np.array([observed_variance(self.responses[b]) for b in scored])
         n_bins = sum(np.count_nonzero(self.counts[b], axis=0) for b in scored)
         n_between = n_bins - len(scored)

@@ -17,7 +17,7 @@ from sklearn.utils import gen_batches
 from rofl_sk.metrics._moments import centered_blocks
 
 _CACHED_VALUES = 2**16  # filter this many at a time, so that they stay in the cache
-_MAX_LOG_RATE = 40.0  # keeps a wild step, or an outlier among unused bins, finite
+_MAX_DRIVE = 40.0  # keeps a wild step, or an outlier among unused bins, finite
 _DAMPING = 1e-6  # for the kernel of a component that has no weights yet
 
 
@@ -153,7 +153,7 @@ class Fits:
         if self.saturated is None:
             errors = (drive - y) * bins
             return np.square(errors).sum(axis=1, dtype=np.float64) / 2, errors
-        np.minimum(drive, _MAX_LOG_RATE, out=drive)
+        np.minimum(drive, _MAX_DRIVE, out=drive)
         rate = np.exp(drive)
         deviances = (rate - y * drive + self.saturated[self.neuron[part]]) * bins
         return deviances.sum(axis=1, dtype=np.float64), (rate - y) * bins

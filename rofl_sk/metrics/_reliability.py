@@ -1,6 +1,9 @@
 """How much of a response repeats, and so how well any model could predict it."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import list_names
@@ -9,25 +12,53 @@ from rofl_sk.metrics._moments import divide, observed_mean, observed_variance
 from rofl_sk.metrics._responses import read_responses
 
 
-def noise_in_mean(noise: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Return what is left of the noise's variance in means of `counts` repeats."""
-    return noise * observed_mean(divide(np.ones(1), counts), axis=0)
+class Repeats(NamedTuple):
+    """What the repeats of each bin tell, as arrays of shape (n_bins, n_neurons)."""
+
+    mean: np.ndarray
+    counts: np.ndarray
+    noise: np.ndarray  # the variance of `mean`
+    n_free: np.ndarray  # behind the bin's own estimate of that
+
+
+def pool_repeats(
+    Y: np.ndarray, bins: np.ndarray, repeats: np.ndarray, typical: Any = True
+) -> Repeats:
+    """Average rows of responses by their bin, and estimate the noise that is left.
+
+    Each repeat's offset is no noise, since r ignores it. Noise grows with the rate, so
+    every bin has its own. One that was shown once takes the mean of the `typical` bins,
+    and a neuron that has none of those gets NaN throughout.
+    """
+    table = pd.DataFrame(Y)
+    by_bin = table.groupby(bins)
+    mean, counts = by_bin.mean().to_numpy(), by_bin.count().to_numpy()
+    residuals = table - np.where(counts > 1, mean, np.nan)[bins]
+    by_repeat = residuals.groupby(repeats)
+    # An offset takes a degree of freedom. Variances over bins are short of one too.
+    kept = 1 - 1 / by_repeat.transform("count")
+    n_free = kept.where(residuals.notna()).groupby(bins).sum().to_numpy()
+    n_free = n_free * (1 - 1 / np.maximum(counts, 1))
+    n_free /= 1 - 1 / np.maximum((counts > 1).sum(axis=0), 2)
+    squares = ((residuals - by_repeat.transform("mean")) ** 2).groupby(bins).sum()
+    variances = divide(squares.to_numpy(), n_free)
+    usual = observed_mean(np.where(np.reshape(typical, (-1, 1)), variances, np.nan), 0)
+    noise = divide(np.where(n_free > 0, variances, usual), counts)
+    noise[:, (np.isnan(noise) & (counts > 0)).any(axis=0)] = np.nan
+    return Repeats(mean, counts, noise, n_free)
 
 
 def ceiling_and_reasons(
     repeats: np.ndarray, names: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
     """Return each neuron's noise ceiling, and why any is NaN."""
-    counts = np.count_nonzero(~np.isnan(repeats), axis=0)
-    mean = observed_mean(repeats, axis=0)
-    residuals = np.where(counts > 1, repeats - mean, np.nan)
-    residuals -= observed_mean(residuals, axis=1)[:, None]
-    n_free = np.maximum(counts - 1, 0).sum(axis=0)
-    noise = divide(np.nansum(residuals**2, axis=(0, 1)), n_free)
-    share = 1 - divide(noise_in_mean(noise, counts), observed_variance(mean))
+    repeat, bins = np.indices(repeats.shape[:2]).reshape(2, -1)
+    pooled = pool_repeats(np.concatenate(repeats), bins, repeat)
+    share = 1 - divide(observed_mean(pooled.noise, 0), observed_variance(pooled.mean))
+    repeated = (pooled.counts > 1).any(axis=0)
     causes = {
-        "with fewer than two repeats": n_free == 0,
-        "whose reliability is not positive": (n_free > 0) & ~(share > 0),
+        "with fewer than two repeats": ~repeated,
+        "whose reliability is not positive": repeated & ~(share > 0),
     }
     reasons = [
         f"The noise ceiling is undefined for neurons {cause}: {list_names(names[bad])}."
@@ -45,8 +76,8 @@ def noise_ceiling(repeats: ArrayLike) -> np.ndarray:
     .. math:: \frac{N \operatorname{var}(\bar y) - \frac{1}{N} \sum_n
               \operatorname{var}(y_n)}{(N - 1) \operatorname{var}(\bar y)},
 
-    for :math:`N` repeats :math:`y_n`. Where bins are missing, the noise is pooled over
-    bins, and each bin counts the repeats that it has.
+    for :math:`N` repeats :math:`y_n`. Where bins are missing, each bin counts the
+    repeats that it has, and a bin with only one takes the mean noise of the others.
 
     Parameters
     ----------

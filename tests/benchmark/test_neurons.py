@@ -93,8 +93,47 @@ def test_a_model_cannot_score_by_memorising_a_repeated_stimulus():
     codes = np.random.default_rng(1).normal(size=(6, 100, 100))
     lookups = dict(enumerate(np.tile(codes, (10, 1))))
     shown = np.tile(X, (10, 1)), np.vstack(Y)
-    assert score({0: lookups[0]}, *shown)["r"][0] > 0.5  # the trap, without trials
+    with pytest.warns(UserWarning, match="recurs in different folds"):
+        assert score({0: lookups[0]}, *shown)["r"][0] > 0.5  # the trap, without trials
     assert abs(score(lookups, *shown, np.arange(1000) // 100)["r"].mean()) < 0.1
+
+
+def test_showings_that_differ_in_one_row_get_a_warning():
+    X, Y = recording(100, n_repeats=10)
+    shown = np.tile(X, (10, 1))
+    shown[::100, 0] = range(10)
+    with pytest.warns(UserWarning, match="recurs in different folds"):
+        score(MODELS, shown, np.vstack(Y), np.arange(1000) // 100)
+    score({"raw": np.asarray}, X[:, :1].repeat(10, axis=0) > 0, np.vstack(Y))
+
+
+def test_blank_trials_do_not_stand_for_the_noise_of_driven_ones():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 4, (20, 100, 6))
+    X[:4] = 0
+    models, trials = {"true": np.asarray}, np.arange(2400) // 100
+
+    def table(X):
+        X = np.vstack(X)
+        Y = rng.poisson(0.1 + X)
+        return score(models, X, Y, trials[: len(X)], scorer=BrainAlignmentScorer())
+
+    assert "normalized_r" not in table(X)
+    with_repeats = table(X[np.r_[:20, 4:8]])
+    assert with_repeats["normalized_r"][0] == pytest.approx(1, abs=0.04)
+
+
+def test_a_condition_shown_far_more_often_does_not_raise_the_ceiling():
+    rng = np.random.default_rng(0)
+    conditions = np.vstack([rng.normal(size=(200, 6)), np.zeros(6)])
+    X = conditions[np.r_[np.tile(np.arange(200), 3), [200] * 600]]
+    Y = X + 1.5 * rng.normal(size=X.shape)
+    options = {"scorer": BrainAlignmentScorer(alphas=1), "by_neuron": True}
+    even, uneven = (
+        score({"true": np.asarray}, X[:n], Y[:n], np.arange(n), **options)
+        for n in (603, 1200)
+    )
+    assert_allclose(uneven["noise_ceiling"], even["noise_ceiling"], atol=0.02)
 
 
 def test_the_ceiling_follows_uneven_repeats():
@@ -176,6 +215,7 @@ def test_any_kind_of_model_and_container_gives_the_same_table():
         ({"groups": np.arange(600) // 2}, "Too few bins for 5 folds"),
         ({"n_folds": 1}, "n_folds must be"),
         ({"baseline": "PCA"}, "baseline must be among"),
+        ({"scorer": BrainAlignmentScorer(cv=[([0], [1])])}, "not indices"),
         ({"scorer": Ridge()}, "must be a BrainAlignmentScorer"),
         ({"models": {"short": np.ones((9, 2))}}, "'short' must return a row for each"),
         ({"models": {"PCA": np.sign}, "controls": True}, "belong to the controls"),
