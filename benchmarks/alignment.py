@@ -56,14 +56,14 @@ def speed(n_timed):
     ours = time_fit("ours", Z, Y, lags)
     peer = len(LAGS) * time_peer(Z, Y, LAGS[:n_timed])
     print(f"RidgeCV, {n_timed} of {len(LAGS)} lags timed: {peer:.1f} s for all")
-    print(f"ratio {peer / ours:.1f} (target: at least 15)")
+    print(f"ratio {peer / ours:.1f}")
 
 
 def scaling():
     short, long = (
         time_fit(f"{n:,} bins", *make_recording(n)) for n in (N_BINS, 10 * N_BINS)
     )
-    print(f"ratio {long / short:.1f} (target: about 10)")
+    print(f"ratio {long / short:.1f}")
 
 
 def missing():

@@ -2,17 +2,17 @@
 
 Usage: python benchmarks/physiology.py DATA_FOLDER [--shipped NAME ...]
 
-The method is in docs/guide/physiology.rst.
+The method is in docs/guide/physiology.rst and docs/measurements/physiology.rst.
 """
 
 import argparse
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from _table import print_table
 
-from rofl_sk import CNVAETransformer
+from rofl_sk import CNVAETransformer, ROFLGenerator
 from rofl_sk.baselines import MotionEnergy
 from rofl_sk.benchmark import score_on_physiology
 from rofl_sk.datasets import load_deangelis_mt
@@ -76,29 +76,47 @@ def motion_energy(X):
     return np.vstack([np.mean([energy(p, d) for d in patterns], axis=0) for p in parts])
 
 
-def main():
-    shipped = sorted(p.stem for p in Path(files("rofl_sk.vae")).glob("*.safetensors"))
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds mt_speed/mt_speed.npz")
-    parser.add_argument("--shipped", nargs="+", default=shipped, metavar="NAME")
-    args = parser.parse_args()
+def networks(names):
+    """Yield each shipped model: whole, cut to its active latents, and untrained."""
+    scenes, _ = ROFLGenerator(random_state=0).sample(2000)
+    for name in names:
+        model = CNVAETransformer.from_pretrained(name)
+        active = model.latent_kl_ > 0.1
+        untrained = CNVAETransformer(
+            architecture=model.architecture, max_epochs=0, random_state=0, verbose=0
+        )
+        yield name, model
+        yield f"{name}, active", lambda X, m=model, a=active: m.transform(X)[:, a]
+        yield f"{name}, untrained", untrained.fit(scenes)
 
-    cells = load_deangelis_mt(args.data / "mt_speed" / "mt_speed.npz")
-    models = {name: CNVAETransformer.from_pretrained(name) for name in args.shipped}
-    models["motion energy"] = motion_energy
-    table = score_on_physiology(models, speed_tuning=cells.tuning, size=SIZE, fov=FOV)
 
-    rows = [
-        ["units", "", *map(str, table.groupby("model", sort=False)["n_units"].max())]
-    ]
+def cells_of(table):
+    """Format the table, with the value nearest to the monkey's in bold."""
+    n_units = table.groupby("model", sort=False)["n_units"].max()
+    rows = {"units": ["", *map(str, n_units)]}
     for statistic, found in table.groupby("statistic", sort=False):
         (label, style), monkey = ROWS[statistic], found["monkey"].iloc[0]
-        texts = [format(value, style) for value in found["value"]]
+        texts = ["–" if np.isnan(v) else format(v, style) for v in found["value"]]
         ideal = 0 if statistic.startswith("focus_error") else monkey
         nearest = texts[np.nanargmin(np.abs(found["value"] - ideal))]
         texts = [f"**{text}**" if text == nearest else text for text in texts]
-        rows.append([label, format(monkey, style), *texts])
-    print_table(["statistic", "monkey", *table["model"].unique()], rows)
+        rows[label] = [format(monkey, style), *texts]
+    return pd.DataFrame(rows, ["monkey", *n_units.index]).T
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds mt_speed/mt_speed.npz")
+    parser.add_argument("--shipped", nargs="+", default=["natural", "fixate-1"])
+    args = parser.parse_args()
+
+    cells = load_deangelis_mt(args.data / "mt_speed" / "mt_speed.npz")
+    learned = dict(networks(args.shipped))
+    models = learned | {"motion energy": motion_energy}
+    table = score_on_physiology(models, speed_tuning=cells.tuning, size=SIZE, fov=FOV)
+    texts = cells_of(table)
+    for part in texts[["monkey", *learned]], texts.drop(columns=list(learned)):
+        print_table(["statistic", *part.columns], part.reset_index().to_numpy())
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ import argparse
 import resource
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -44,13 +46,13 @@ def error(scene, estimator):
 
 
 def loop(source, target, n_times):
-    """Copy a video's packets several times over."""
+    """Copy a video's first 50 packets several times over."""
     with av.open(source) as given, av.open(target, "w") as made:
         original = given.streams.video[0]
         stream = made.add_stream_from_template(original)
         for i in range(n_times):
             given.seek(0)
-            for packet in given.demux(original):
+            for packet in islice(given.demux(original), 50):
                 if packet.size:
                     packet.pts += i * original.duration
                     packet.dts += i * original.duration
@@ -76,9 +78,10 @@ def main():
     path = args.data / "video" / "driving.mp4"
     if args.memory:
         with tempfile.TemporaryDirectory() as folder:
-            loop(path, f"{folder}/long.mp4", 10)
-            for name, video in ("once", path), ("ten times", f"{folder}/long.mp4"):
-                print(f"{name}: peak {in_new_process(peak_megabytes, video):.0f} MB")
+            for n_times in 1, 10:
+                loop(path, f"{folder}/loop.mp4", n_times)
+                peak = in_new_process(peak_megabytes, f"{folder}/loop.mp4")
+                print(f"{50 * n_times} frames: peak {peak:.0f} MB")
         return
 
     scenes = sorted((args.data / "frame_pairs").iterdir())
@@ -88,7 +91,7 @@ def main():
         flow = VideoFlow(
             pixels_per_degree=PIXELS_PER_DEGREE, estimator=estimator, verbose=0
         )
-        seconds = best_seconds(lambda flow=flow: flow.transform(path), 2)
+        seconds = best_seconds(partial(flow.transform, path), 1 if estimator else 2)
         errors = [f"{error(scene, estimator):.3f}" for scene in scenes]
         rows.append([name, *errors, f"{seconds:.1f} s", f"{seconds / times[-1]:.2f}"])
     print_table(["", *(s.name for s in scenes), "time", "over real time"], rows)
