@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rofl_sk._dask import DaskBackend
     from rofl_sk.flow import ROFLGenerator
     from rofl_sk.gsm import CenterSurroundFilters, GSMMixture
     from rofl_sk.metrics import BrainAlignmentScorer, DCIScorer
@@ -16,6 +17,7 @@ __all__ = [
     "CNVAETransformer",
     "CenterSurroundFilters",
     "DCIScorer",
+    "DaskBackend",
     "GSMMixture",
     "ROFLGenerator",
 ]
@@ -26,6 +28,7 @@ _SUBPACKAGES = {
     "CNVAETransformer": "vae",
     "CenterSurroundFilters": "gsm",
     "DCIScorer": "metrics",
+    "DaskBackend": "_dask",
     "GSMMixture": "gsm",
     "ROFLGenerator": "flow",
 }
