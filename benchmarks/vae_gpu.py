@@ -1,9 +1,8 @@
-"""Check that a GPU agrees with the CPU, and time both networks on it.
+"""Check that a GPU agrees with the CPU, and time every architecture on it.
 
-    python benchmarks/vae_gpu.py [--device cuda] [--quick]
+    python benchmarks/vae_gpu.py [--device cuda] [--quick] [architecture ...]
 
-The aims on an H100 are the published recipe within an hour, and R² of 0.898 from the
-fast network within two minutes. `--device cpu --quick` rehearses the script.
+`--device cpu --quick` rehearses the script.
 """
 
 import argparse
@@ -13,12 +12,12 @@ from copy import deepcopy
 
 import numpy as np
 import torch
-from _held_out import dci
 from vae_speed import step_seconds
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
-
-PUBLISHED_STEPS = 160 * 600_000 // 600
+from rofl_sk.benchmark import score_on_causes
+from rofl_sk.vae.networks import FAMILIES
+from rofl_sk.vae.training._hardware import own_modes
 
 
 def relative_error(a, b):
@@ -29,12 +28,13 @@ def gradient(vae, X, device):
     network = deepcopy(vae.net_.module_).to(device)
     generator = torch.Generator().manual_seed(0)
     noise = torch.randn(len(X), len(vae.latent_groups_), generator=generator)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with own_modes(torch.device(device), training=False), torch.enable_grad():
         terms = network(
             torch.tensor(X).view(-1, 2, 17, 17).to(device), noise.to(device)
         )
         (terms.distortion + terms.kl.sum()).backward()
-    return torch.cat([p.grad.flatten() for p in network.parameters()]).cpu().numpy()
+    gradients = [p.grad.flatten() for p in network.parameters() if p.grad is not None]
+    return torch.cat(gradients).cpu().numpy()
 
 
 def check_agreement(vae, X, device):
@@ -48,30 +48,42 @@ def check_agreement(vae, X, device):
     return max(errors.values()) < 1e-2
 
 
+def whole_fit(vae, X, quick):
+    start = time.perf_counter()
+    vae.set_params(max_epochs=2 if quick else None).fit(X)
+    seconds, n = time.perf_counter() - start, 500 if quick else 20_000
+    scores = score_on_causes(
+        {"": vae}, "fixate-1", controls=False, n_samples=n, verbose=0
+    )
+    return f"{seconds:.0f} s, R² {scores['informativeness'][0]:.3f}"
+
+
+def first_steps(vae, X, quick):
+    recipe = FAMILIES[vae.architecture].recipe
+    batch_size, n_steps = (2, 1) if quick else (recipe.batch_size, 20)
+    vae.set_params(max_epochs=2 if quick else 3, batch_size=batch_size)
+    vae.fit(X[: batch_size * n_steps])
+    hours = step_seconds(vae) * recipe.batch_size / batch_size * recipe.steps / 3600
+    return f"the full recipe would take {hours:.2f} h"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("architectures", nargs="*", default=list(FAMILIES))
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--quick", action="store_true", help="tiny runs, to rehearse")
     args = parser.parse_args()
-    X, _ = ROFLGenerator(random_state=0).sample(1_024 if args.quick else 200_000)
-    batch_size, n_steps = (4, 1) if args.quick else (600, 20)
+    X, _ = ROFLGenerator(random_state=0).sample(256 if args.quick else 200_000)
     agreed = []
-    for compile in [False] if args.quick else [False, True]:
-        settings = {"device": args.device, "compile": compile, "random_state": 0}
-        start = time.perf_counter()
-        vae = CNVAETransformer(max_epochs=2 if args.quick else None, **settings).fit(X)
-        print(
-            f"fast, compile={compile}: {time.perf_counter() - start:.0f} s, "
-            f"R² {dci(vae.transform).informativeness:.3f}"
-        )
-        agreed.append(check_agreement(vae, X[:512], args.device))
-
-        vae = CNVAETransformer(
-            architecture="paper", max_epochs=3, batch_size=batch_size, **settings
-        ).fit(X[: batch_size * n_steps])
-        hours = step_seconds(vae) * 600 / batch_size * PUBLISHED_STEPS / 3600
-        print(f"paper, compile={compile}: the full recipe would take {hours:.2f} h")
-        agreed.append(check_agreement(vae, X[:16], args.device))
+    for name in args.architectures:
+        slow = FAMILIES[name].slow_on_cpu
+        run, n_checked = (first_steps, 4) if slow else (whole_fit, 256)
+        for compile in [False] if args.quick else [False, True]:
+            vae = CNVAETransformer(
+                architecture=name, device=args.device, compile=compile, random_state=0
+            )
+            print(f"{name}, compile={compile}: {run(vae, X, args.quick)}")
+            agreed.append(check_agreement(vae, X[:n_checked], args.device))
     if not all(agreed):
         raise SystemExit("The device and the CPU disagree.")
 

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from _held_out import dci
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
+from rofl_sk.benchmark import score_on_causes
 
 readings = []
 
@@ -74,4 +74,5 @@ if __name__ == "__main__":
     threading.Thread(target=watch, daemon=True).start()
     vae = CNVAETransformer(random_state=0)
     {"disk": disk, "stream": stream}[args.source](vae, args.scenes)
-    print(f"R² {dci(vae.transform).informativeness:.3f}")
+    scores = score_on_causes({"vae": vae}, "fixate-1", controls=False, verbose=0)
+    print(f"R² {scores['informativeness'][0]:.3f}")

@@ -4,22 +4,13 @@ python benchmarks/vae_speed.py {fast,paper,compile}
 """
 
 import argparse
-import time
 
 import torch
+from _timing import best_seconds
 from torch.utils.flop_counter import FlopCounterMode
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
 from rofl_sk.vae.training._hardware import has_bfloat16
-
-
-def best_seconds(function, repeats=3):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def count_flops(function):
@@ -39,8 +30,14 @@ def fast():
     a = torch.randn(2048, 2048)
     peak = 2 * 2048**3 / best_seconds(lambda: a @ a)
     vae = CNVAETransformer(max_epochs=4, device="cpu", random_state=0).fit(X)
+    # After the first epoch, a step does not run the front end.
+    flow = torch.tensor(X).view(-1, 2, 17, 17)
+    front = 40 * count_flops(lambda: vae.net_.module_.encode(flow[:512]))
     runs = {
-        "fit": (40 * step_seconds(vae), count_flops(lambda: vae.partial_fit(X))),
+        "fit": (
+            40 * step_seconds(vae),
+            count_flops(lambda: vae.partial_fit(X)) - front,
+        ),
         "transform": (
             best_seconds(lambda: vae.transform(X)),
             count_flops(lambda: vae.transform(X)),
@@ -75,18 +72,16 @@ def paper(batch_size=100):
         terms = network(flow, torch.randn(batch_size, 420))
         (terms.distortion + terms.kl.sum()).backward()
 
-    paths = {"plain float32": (False, False), "channels-last": (True, False)}
+    paths = {"float32": False}
     if has_bfloat16(torch.device("cpu")):
-        paths["channels-last, bfloat16"] = (True, True)
-    else:
-        print("This processor has no bfloat16.")
-    seconds = {}
-    for name, (network.channels_last, network.low_precision) in paths.items():
-        seconds[name] = best_seconds(step, 4)
+        paths["bfloat16"] = True
+    for name, low_precision in paths.items():
+        network.use_bfloat16(low_precision)
+        rate = batch_size / best_seconds(step, 2)
         print(
-            f"{name}: {batch_size / seconds[name]:.0f} scenes/s forwards and backwards "
-            f"on {torch.get_num_threads()} threads, "
-            f"gain {seconds['plain float32'] / seconds[name]:.2f}"
+            f"{name}: {rate:.0f} scenes/s forwards and backwards on "
+            f"{torch.get_num_threads()} threads, so the published recipe would take "
+            f"{160 * 600_000 / rate / 86_400:.0f} days"
         )
 
 

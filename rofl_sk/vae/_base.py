@@ -134,6 +134,9 @@ class BaseAutoencoder(
         settings of the same names, which are those of `fit`. If it fails or is
         interrupted, the model stays as it was. `history_` describes this run alone.
 
+        The fast network's front end stays as it is, so that network does not adapt
+        to another kind of flow. Start from the "natural" model for that.
+
         Parameters
         ----------
         X : array-like of shape (n, 2 * size * size) or (n, 2, size, size)

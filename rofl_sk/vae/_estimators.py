@@ -17,22 +17,23 @@ class CNVAETransformer(BaseVAE):
     """The compressed hierarchical VAE of Vafaii, Yates and Butts (2023).
 
     It learns, without labels, to turn optic flow into latents in groups. See
-    :doc:`/guide/vae` for the model and its two networks. Where a setting is None,
-    the architecture's own default applies.
+    :doc:`/guide/vae` for the model and its networks. Where a setting is None, the
+    architecture's own default applies.
 
     Parameters
     ----------
     beta : float, default=None
-        The weight of the KL, in the units of `X` per nat. The default is 0.3 for the
-        fast network and 0.15 for the published one, for a mean speed near 0.2.
+        The weight of the KL. The default is 0.3 for the fast network and 0.15 for the
+        published one, in the :ref:`units <vae-units>` of `X` per nat. The general
+        network's does not depend on the units.
     architecture : str, subclass of Network or Family, default="fast"
-        "fast" learns 320 latents in minutes on one core. "paper" is the published
-        network and recipe, with 420, and needs a GPU. "separable" is that network
-        with depthwise separable samplers, which grow far less with the input. See
-        :class:`Network` for a network of your own.
+        "fast" learns 320 latents of two-layered scenes in minutes. "general" suits any
+        flow. "paper" is the published network and recipe, with 420, and needs a GPU.
+        "separable" is that network with depthwise separable samplers, which grow far
+        less with the input. See :doc:`/guide/own_networks` for one of your own.
     max_epochs : int, default=None
         Passes over the data; 0 leaves the model untrained. With no `max_time`
-        either, the fast network takes enough for 3,000 steps (250 at most), and the
+        either, the fast network takes enough for 2,300 steps (250 at most), and the
         published one 160.
     max_time : float, default=None
         Seconds into which the whole schedule is fitted. With `max_epochs` too, the
@@ -104,6 +105,15 @@ class CNVAETransformer(BaseVAE):
     def from_pretrained(cls, name: str = "fixate-1") -> Self:
         """Return a model that ships with the package; see :doc:`/model_card`.
 
+        Parameters
+        ----------
+        name : {"fixate-1", "natural"}, default="fixate-1"
+            "natural" suits flow in general, and "fixate-1" only those simulated scenes.
+
+        Notes
+        -----
+        In a ``Pipeline`` that will be fitted, wrap it in ``FrozenEstimator``.
+
         Examples
         --------
         >>> from rofl_sk import CNVAETransformer
@@ -126,7 +136,8 @@ class CNVAETransformer(BaseVAE):
         """Open a cNVAE that the authors' scripts trained; see :doc:`/guide/published`.
 
         No code in the files is run. The model is fitted, and can be saved. It has no
-        history, and its `latent_kl_` is NaN.
+        history, and its `latent_kl_` is NaN. The files do not say how fast its
+        training flow was, so it cannot warn of other units.
 
         Parameters
         ----------
@@ -143,6 +154,7 @@ class CNVAETransformer(BaseVAE):
         )
         net = make_net(make_blueprint(cls._latents, "paper", size, params), seed=0)
         net.module_.load_state_dict(weights)
+        net.clock_.progress = 1.0  # so that partial_fit does not anneal β again
         model = cls(architecture="paper", architecture_params=params)
         model._adopt(net)
         model._is_pretrained = True
@@ -152,8 +164,7 @@ class CNVAETransformer(BaseVAE):
 class VAETransformer(BaseVAE):
     """The flat VAE: one group of latents, with a standard normal prior.
 
-    The settings, attributes and methods are those of :class:`CNVAETransformer`, and
-    so are the network's inputs and cells.
+    The settings, attributes and methods are those of :class:`CNVAETransformer`.
 
     Examples
     --------

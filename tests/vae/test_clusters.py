@@ -1,82 +1,153 @@
 """Searches and fits that span processes. Every connection is on loopback."""
 
 import os
-import subprocess
 import sys
+import threading
 
 import joblib
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from skorch.callbacks import Callback
 
-from rofl_sk import CNVAETransformer, DCIScorer, ROFLGenerator
+from rofl_sk import CNVAETransformer, DaskBackend, ROFLGenerator
+from rofl_sk.vae.training._hardware import use_threads
+
+WORKER = """
+import asyncio
+from distributed import Worker
+
+async def serve():
+    async with Worker(address, nthreads=1, **local) as worker:
+        await worker.finished()
+
+asyncio.run(serve())
+"""
 
 
-def test_a_dask_search_equals_the_serial_one_though_a_worker_ends(quick, tmp_path):
+@pytest.fixture
+def client(processes, tmp_path):
+    """One worker, which so holds the only copy of everything. Another follows it."""
     distributed = pytest.importorskip("distributed")
-    X, y = ROFLGenerator(size=7, random_state=0).sample(200)
-    marker = tmp_path / "ended"
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    done = threading.Event()
 
-    class EndOneWorker(Callback):
-        def on_epoch_end(self, net, **kwargs):
-            try:
-                marker.touch(exist_ok=False)
-            except FileExistsError:
-                return
+    def supply_workers(client):
+        given = {
+            "address": client.scheduler.address,
+            "local": local | {"local_directory": tmp_path},
+        }
+        for _ in range(8):
+            worker = processes.Process(target=exec, args=(WORKER, given))
+            worker.start()
+            while worker.is_alive():
+                if done.wait(0.05):
+                    worker.kill()
+                    return
+        client.close()  # so that a test fails, and does not wait for ever
+
+    with (
+        distributed.LocalCluster(n_workers=0, **local) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        supplier = threading.Thread(target=supply_workers, args=(client,))
+        supplier.start()
+        yield client
+        done.set()
+        supplier.join()
+
+
+def test_a_dask_search_equals_the_serial_one_though_a_worker_ends(client, tmp_path):
+    X, y = ROFLGenerator(size=3, random_state=0).sample(300)  # folds of over 1 kB
+    home = os.getpid()
+
+    def end_once(moment):
+        if os.getpid() != home and not (tmp_path / moment).exists():
+            (tmp_path / moment).touch()
             os._exit(1)
 
-    def scores(callbacks, n_jobs):
-        pipe = Pipeline([("vae", CNVAETransformer(**quick, callbacks=callbacks))])
-        search = GridSearchCV(pipe, {"vae__beta": [0.1, 0.3, 1]}, scoring=DCIScorer())
-        search.set_params(cv=2, refit=False, n_jobs=n_jobs, error_score="raise")
+    class EndInFit(Callback):
+        def on_epoch_end(self, net, **kwargs):
+            end_once("in a fit")
+
+    class Score(float):
+        def __reduce__(self):
+            end_once("with a result that is being fetched")
+            return float, (float(self),)
+
+    def scores(n_jobs):
+        vae = CNVAETransformer(max_epochs=1, random_state=0)
+        search = GridSearchCV(
+            Pipeline([("vae", vae.set_params(device="cpu", callbacks=[EndInFit()]))]),
+            {"vae__beta": [0.1, 1]},
+            scoring=lambda pipe, X, y: Score(pipe.score(X)),
+            cv=2,
+            refit=False,
+            n_jobs=n_jobs,
+            error_score="raise",
+        )
         return search.fit(X, y).cv_results_["mean_test_score"]
 
-    serial = scores(None, None)
-    with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            local_directory=tmp_path,
-        ) as cluster,
-        distributed.Client(cluster),
-        joblib.parallel_config(backend="dask", scatter=[X, y]),
-    ):
-        assert_allclose(scores(None, -1), serial, rtol=1e-6)
-        assert_allclose(scores([EndOneWorker()], -1), serial, rtol=1e-6)
-    assert marker.exists()
+    with joblib.parallel_config(DaskBackend(client, share=[X, y])):
+        joblib.Parallel()([joblib.delayed(len)(X)])  # the data have arrived
+        client.submit(end_once, "before the search").result()
+        spread = scores(-1)
+    assert len(list(tmp_path.glob("* *"))) == 3
+    assert spread[0] != spread[1]
+    assert_allclose(spread, scores(None), rtol=1e-6)
+
+
+def test_dask_sends_shared_data_once_and_passes_errors_on(client):
+    def mark(values):
+        values.append(0)
+        return len(values)
+
+    shared, unshared = [], []
+    with joblib.parallel_config(DaskBackend(client, share=[shared])):
+        run = joblib.Parallel()
+        with pytest.raises(ZeroDivisionError):
+            run(joblib.delayed(divmod)(1, n) for n in range(5))
+        assert sorted(run(joblib.delayed(mark)(shared) for _ in range(3))) == [1, 2, 3]
+        assert run(joblib.delayed(mark)(unshared) for _ in range(3)) == [1, 1, 1]
+    with pytest.raises(TypeError, match="must be a list"):
+        DaskBackend(client, share=np.ones((3, 2)))
 
 
 RANK = """
-import sys
+import os
 from pathlib import Path
 import numpy as np
 import torch.distributed as dist
 from rofl_sk import CNVAETransformer
 
-rank, store = int(sys.argv[1]), Path("store").absolute().as_uri()
+os.chdir(folder)
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+store = Path("store").absolute().as_uri()
 dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
 vae = CNVAETransformer(batch_size=32, device="cpu", distributed=True)
 X = np.load("X.npy")
 vae.set_params(max_epochs=10, random_state=0).fit(X).save(f"epochs-{rank}")
-vae.set_params(max_epochs=None, max_time=2, random_state=None)
+vae.set_params(max_epochs=None, max_time=1, random_state=None)
 vae.fit(X).save(f"time-{rank}")
 dist.destroy_process_group()
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_two_ranks_end_with_equal_weights(X, tmp_path):
+def test_two_ranks_end_with_equal_weights(X, processes, tmp_path):
     np.save(tmp_path / "X.npy", X)
-    options = {"cwd": tmp_path, "env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"}}
-    ranks = [subprocess.Popen([sys.executable, "-c", RANK, r], **options) for r in "01"]
+    ranks = [
+        processes.Process(target=exec, args=(RANK, {"rank": r, "folder": tmp_path}))
+        for r in (0, 1)
+    ]
+    for rank in ranks:
+        rank.start()
     try:
-        assert [rank.wait(timeout=180) for rank in ranks] == [0, 0]
+        for rank in ranks:
+            rank.join(180)
+        assert [rank.exitcode for rank in ranks] == [0, 0]
     finally:
         for rank in ranks:
             rank.kill()
@@ -90,16 +161,28 @@ def test_two_ranks_end_with_equal_weights(X, tmp_path):
 
 
 def test_workers_share_the_cores_and_the_data():
-    X, _ = ROFLGenerator(random_state=0).sample(1000)
+    """A fit uses the threads that joblib allows it, and no copy of the data."""
+    X, _ = ROFLGenerator(random_state=0).sample(500)
 
-    class Inspect(Callback):
-        def on_train_begin(self, net, X, **kwargs):
-            assert torch.get_num_threads() <= max(1, joblib.cpu_count() // 2)
-            owner = X.array
-            while not isinstance(owner, np.memmap):
-                owner = owner.base
-                assert owner is not None, "the worker has its own copy"
+    def inspect(X):
+        seen = {}
 
-    vae = CNVAETransformer(max_epochs=1, callbacks=[Inspect()])
-    fits = joblib.Parallel(n_jobs=2)(joblib.delayed(vae.fit)(X) for _ in range(2))
-    assert [len(fit.history_) for fit in fits] == [1, 1]
+        class Inspect(Callback):
+            def on_train_begin(self, net, X, **kwargs):
+                owner = X.array
+                while owner is not None and not isinstance(owner, np.memmap):
+                    owner = owner.base
+                seen["mapped"] = owner is not None
+
+            def on_batch_end(self, net, **kwargs):
+                names = [thread.name for thread in threading.enumerate()]
+                seen["helpers"] = sum(name.startswith("rofl_sk") for name in names)
+
+        CNVAETransformer(max_epochs=1, device="cpu", callbacks=[Inspect()]).fit(X)
+        return seen
+
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        seen = joblib.Parallel(2)(joblib.delayed(inspect)(X) for _ in range(2))
+    assert seen == [{"mapped": True, "helpers": 0}] * 2
+    with use_threads(2):
+        assert inspect(X) == {"mapped": False, "helpers": 1}

@@ -1,5 +1,6 @@
 """Devices, precision and compiling. A GPU is stood in for by mocks and "meta"."""
 
+from copy import deepcopy
 from functools import partial
 from unittest.mock import Mock
 
@@ -13,9 +14,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from rofl_sk import CNVAETransformer, _validation
-from rofl_sk.vae import NVAETransformer, Recipe
+from rofl_sk.vae import Recipe
 from rofl_sk.vae.networks import FAMILIES, make_blueprint
 from rofl_sk.vae.training import _hardware, _net, _plan, _step, _train
+from rofl_sk.vae.training._data import Fields
+from rofl_sk.vae.training._feed import Feed
 
 CUDA, META = torch.device("cuda"), torch.device("meta")
 
@@ -47,10 +50,14 @@ def test_bfloat16_is_chosen_only_where_the_processor_has_it(
     assert record.values == [expected]
 
 
-@pytest.mark.parametrize("model", [CNVAETransformer, NVAETransformer])
-def test_bfloat16_trains_alike_and_transforms_in_float32(model, X, quick):
+@pytest.mark.parametrize("published", [False, True])
+def test_bfloat16_trains_alike_and_transforms_in_float32(
+    published, X, quick, tiny_paper
+):
+    settings = quick | (tiny_paper if published else {})
     exact, rough = (
-        model(**quick, precision=p).fit(X[:8]) for p in ("float32", "bfloat16")
+        CNVAETransformer(**settings, precision=precision).fit(X[:8])
+        for precision in ("float32", "bfloat16")
     )
     first_losses = [vae.history_["loss"][0] for vae in (exact, rough)]
     assert first_losses[0] != first_losses[1]
@@ -64,8 +71,10 @@ def test_data_kept_on_the_device_give_the_same_model(X, fitted, monkeypatch):
     assert_array_equal(clone(fitted).fit_transform(X), fitted.transform(X))
 
 
-@pytest.mark.parametrize("model", [CNVAETransformer, NVAETransformer])
-def test_the_step_is_one_graph_that_compiles_once(model, X, quick, monkeypatch):
+@pytest.mark.parametrize("name", ["fast", "general", "paper"])
+def test_the_step_is_one_graph_that_compiles_once(name, X, tiny_paper, monkeypatch):
+    settings = tiny_paper if name == "paper" else {"architecture": name}
+    vae = CNVAETransformer(max_epochs=2, random_state=0, **settings)
     graphs, compile = [], torch.compile
 
     def backend(graph, inputs):
@@ -76,13 +85,16 @@ def test_the_step_is_one_graph_that_compiles_once(model, X, quick, monkeypatch):
         return compile(function, backend=backend, fullgraph=True, dynamic=False)
 
     monkeypatch.setattr(torch, "compile", trace_only)
-    compiled = model(**quick, compile=True).fit(X)
+    plain = vae.set_params(device="cpu").fit(X[:8]).history_["loss"]
+    traced = vae.set_params(compile=True).fit(X[:8]).history_["loss"]
     assert len(graphs) == 1
-    assert_allclose(compiled.transform(X), model(**quick).fit_transform(X), atol=1e-5)
+    assert_allclose(traced, plain, rtol=1e-4)
 
 
 def test_a_missing_gpu_stops_a_fit_but_not_a_fitted_model(X, fitted):
-    vae = clone(fitted).fit(X).set_params(device="cuda:99")
+    vae = deepcopy(fitted).set_params(device="cuda:99")
+    with pytest.raises(ValueError, match="no such GPU"):
+        vae.fit(X)
     assert_array_equal(vae.transform(X), fitted.transform(X))
 
 
@@ -106,10 +118,14 @@ def test_the_check_for_mixed_devices_can_fail():
     ("name", "latents"),
     [(name, kind) for name, family in FAMILIES.items() for kind in family.networks],
 )
-def test_every_architecture_trains_and_runs_on_one_device(name, latents, monkeypatch):
+def test_every_architecture_trains_and_runs_on_one_device(
+    name, latents, tiny_paper, monkeypatch
+):
     """Meta tensors have no values, so a step that waits for the device fails too."""
     settings = CNVAETransformer(device="cpu", precision="float32").get_params()
     blueprint = make_blueprint(latents, name, 5)
+    if "groups" in blueprint.params:  # every kind of cell, but few of each
+        blueprint = make_blueprint(latents, name, 5, tiny_paper["architecture_params"])
     plan = _plan.make_plan(settings, blueprint.family.recipe, 4, endless=False)
     net = _net.make_net(blueprint, seed=0)
     network, objective = net.module_.to(META).train(), net.criterion_.to(META)
@@ -119,10 +135,13 @@ def test_every_architecture_trains_and_runs_on_one_device(name, latents, monkeyp
     monkeypatch.setattr(
         torch, "Generator", partial(lambda new, _: new(), torch.Generator)
     )
-    flow = torch.empty(4, 2, 5, 5, device=META)
+    fields = Fields(np.ones((4, 50)))
     with OneDevice():
+        fields.keep_on(META)
+        flow, *inputs = next(Feed(fields, network, plan, 0).epoch(1, 0, 0))
         net.notify("on_batch_begin", batch=flow, training=True)
-        step = net.train_step(flow, compute=_step.Step(network, objective, plan))
+        compute = _step.Step(network, objective, plan)
+        step = net.train_step(flow, compute=compute, inputs=inputs)
         net.clock_.step += 1
         net.notify("on_batch_end", batch=flow, training=True, **step)
         with torch.no_grad():

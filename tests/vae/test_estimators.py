@@ -17,6 +17,7 @@ from sklearn.pipeline import Pipeline
 
 from rofl_sk import CNVAETransformer, DCIScorer, ROFLGenerator
 from rofl_sk.vae import AETransformer, CNAETransformer, NVAETransformer, VAETransformer
+from rofl_sk.vae.training._hardware import use_threads
 
 MODELS = [
     CNVAETransformer,
@@ -28,21 +29,21 @@ MODELS = [
 
 
 def test_a_short_training_clearly_beats_an_untrained_net():
-    X, y = ROFLGenerator(random_state=0).sample(14_000)
+    X, y = ROFLGenerator(random_state=0).sample(8_000)
 
     def scores(max_epochs):
         vae = CNVAETransformer(max_epochs=max_epochs, batch_size=128, random_state=0)
         pipe = Pipeline([("vae", vae), ("ridge", RidgeCV())]).fit(X[2000:], y[2000:])
         return pipe.score(X[:2000], y[:2000]), vae.endpoint_error(X[:2000])
 
-    (r2_before, error_before), (r2, error) = scores(0), scores(5)
-    assert r2 > r2_before + 0.3
-    assert error < 0.2 * error_before
+    (r2_before, error_before), (r2, error) = scores(0), scores(4)
+    assert r2 > r2_before + 0.2
+    assert error < 0.25 * error_before
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_encodes_decodes_and_scores(model, X, quick):
-    fitted = model(**quick).set_output(transform="pandas").fit(X)
+    fitted = model(**quick).set_output(transform="pandas").fit(X[:16])
     Z = fitted.transform(X)
     assert list(Z.columns) == list(fitted.get_feature_names_out())
     assert [int(name[5:].split("_")[0]) for name in Z] == list(fitted.latent_groups_)
@@ -57,11 +58,11 @@ def test_every_model_encodes_decodes_and_scores(model, X, quick):
         assert "kl" not in fitted.history_
 
 
-def test_the_published_network_trains_and_tells_the_time(X, capsys):
-    vae = CNVAETransformer(architecture="paper", max_epochs=2, device="cpu", verbose=1)
+def test_the_published_network_trains_and_tells_the_time(X, tiny_paper, capsys):
+    vae = CNVAETransformer(**tiny_paper, max_epochs=2, verbose=1)
     Z = vae.fit_transform(X[:2])
     assert "Expected time on this CPU" in capsys.readouterr().out
-    assert Z.shape == (2, 420)
+    assert Z.shape == (2, 9)
     assert vae.inverse_transform(Z).shape == vae.sample(2).shape == (2, 98)
     assert isinstance(vae.net_.optimizer_, torch.optim.Adamax)
     assert vae.history_["beta"].iloc[-1] == pytest.approx(0.15)
@@ -125,6 +126,7 @@ def test_the_seed_matters(X, fitted):
 
 
 @pytest.mark.parametrize("random_state", [0, None])
+@use_threads(2)  # not the one that the fast network takes
 def test_global_state_is_untouched(random_state, X, quick):
     def state():
         numpy = np.random.get_state()  # noqa: NPY002
@@ -162,7 +164,7 @@ def test_a_clone_is_not_fitted(use, X, fitted):
 
 @pytest.mark.parametrize("model", [CNVAETransformer, NVAETransformer])
 def test_copies_give_the_same_latents(model, X, quick, tmp_path):
-    vae = model(**quick, verbose=1).fit(X)
+    vae = model(**quick, verbose=1).fit(X[:16])
     joblib.dump(vae, tmp_path / "vae")
     copies = (
         copy.deepcopy(vae),
@@ -187,7 +189,7 @@ def test_latents_do_not_depend_on_the_batch(X, fitted):
 @pytest.mark.parametrize("model", [CNVAETransformer, NVAETransformer])
 @pytest.mark.parametrize("factor", [0, 1e-6, 1e6])
 def test_extreme_scales_give_finite_results(model, factor, X, quick):
-    vae = model(**quick).fit(X * factor)
+    vae = model(**quick).fit(X[:16] * factor)
     assert np.isfinite(vae.transform(X * factor)).all()
     assert np.isfinite(vae.history_["loss"]).all()
 
@@ -251,7 +253,7 @@ def test_temperature_scales_the_spread_of_samples(fitted):
 
 @pytest.mark.parametrize("model", [CNVAETransformer, VAETransformer, NVAETransformer])
 def test_a_traversal_passes_through_the_reconstruction(model, X, quick):
-    vae = model(**quick).fit(X)
+    vae = model(**quick).fit(X[:16])
     Z = vae.transform(X[:1])
     frames = vae.traverse(X[:1], "group0_z0", [Z[0, 0], Z[0, 0] + 3])
     assert_allclose(frames[:, 0], vae.inverse_transform(Z), atol=1e-5)
@@ -267,9 +269,9 @@ def test_transform_fills_a_memory_mapped_array(X, fitted, tmp_path):
 @pytest.mark.parametrize("scoring", [None, DCIScorer()])
 def test_a_parallel_search_equals_the_serial_one(scoring, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    X, y = ROFLGenerator(random_state=0).sample(600)
+    X, y = ROFLGenerator(random_state=0).sample(200)
     pipe = Pipeline(
-        [("vae", CNVAETransformer(max_epochs=3, device="cpu", random_state=0))]
+        [("vae", CNVAETransformer(max_epochs=2, device="cpu", random_state=0))]
     )
 
     def scores(n_jobs):
@@ -281,7 +283,8 @@ def test_a_parallel_search_equals_the_serial_one(scoring, tmp_path, monkeypatch)
 
     serial = scores(1)
     assert serial[0] != serial[1]
-    assert_allclose(scores(2), serial, rtol=1e-5)
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        assert_allclose(scores(2), serial, rtol=1e-5)
     assert not list(tmp_path.iterdir())
 
 

@@ -2,9 +2,13 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from torch.autograd import grad
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from rofl_sk import ROFLGenerator
 from rofl_sk.vae.networks import make_blueprint
+from rofl_sk.vae.networks._errors import layered_endpoint_error
+from rofl_sk.vae.networks.fast._layered import Drawing
 from rofl_sk.vae.networks.fast._segmentation import Segmentation
 
 
@@ -36,3 +40,26 @@ def test_reversing_the_flow_keeps_form_and_negates_motion(scenes):
     forwards, backwards = segmentation(flow), segmentation(-flow)
     for name, a, b in zip(forwards._fields, forwards, backwards, strict=True):
         assert_allclose(a, -b if "motion" in name else b, atol=1e-5, err_msg=name)
+
+
+def test_the_written_gradients_are_those_of_the_plain_formula(scenes):
+    network = make_blueprint("hierarchical", "fast", 17).build(0)
+    front = network.segmentation = scenes[0]
+    flow, generator = scenes[1][:40], torch.Generator().manual_seed(0)
+    drawing = Drawing._make(
+        torch.randn(40, n, generator=generator, requires_grad=True)
+        for n in (28, 28, 15)
+    )
+    seen = front(flow)
+    first, second = ((c @ front.fields()).view(40, 2, -1) for c in drawing[:2])
+    mask = (seen.mask > 0.5).float()
+    logits = 4 * drawing.mask @ front.mask_terms - 2
+    expected = layered_endpoint_error(
+        (first + second * mask[:, None]).view_as(flow), flow, mask
+    ) + 0.5 * 289 * front.contrast * binary_cross_entropy_with_logits(logits, seen.mask)
+    for evidence in (seen, network._encode_measured(*network._measure(flow))):
+        _, loss = network.compare(flow, evidence, drawing)
+        assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+        gradients = (grad(x, drawing, retain_graph=True) for x in (loss, expected))
+        for ours, plain in zip(*gradients, strict=True):
+            assert_allclose(ours, plain, atol=1e-4 * plain.abs().max().item())

@@ -15,7 +15,7 @@ def test_it_goes_on_from_the_weights_and_keeps_the_settings(X, fitted):
     vae = deepcopy(fitted)
     assert vae.fine_tune(X, max_time=None, max_epochs=1, lr=1e-9) is vae
     np.testing.assert_allclose(vae.transform(X), fitted.transform(X), atol=1e-4)
-    vae.fine_tune(X, max_time=None, max_epochs=10, batch_size=48)
+    vae.fine_tune(X, max_time=None, max_epochs=5, batch_size=48)
     assert vae.endpoint_error(X) < fitted.endpoint_error(X)
     assert vae.get_params() == fitted.get_params()
 
@@ -42,3 +42,10 @@ def test_a_failure_leaves_the_old_model(X, fitted):
     assert vae.history_.equals(fitted.history_)
     with pytest.raises(NotFittedError):
         CNVAETransformer().fine_tune(X)
+
+
+def test_it_shares_no_checkpoint_with_a_fit(X, fitted, tmp_path):
+    vae = deepcopy(fitted).set_params(checkpoint_dir=tmp_path)
+    for _ in range(2):  # the second starts from other weights
+        vae.fine_tune(X, max_time=None, max_epochs=1)
+    assert len(list(tmp_path.iterdir())) == 2

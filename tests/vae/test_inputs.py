@@ -1,5 +1,6 @@
 """Input as labs have it: other units, containers, labels and orders of columns."""
 
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
 from rofl_sk._arrays import pixel_names
+from rofl_sk.flow import HeadingFlow, UniformMotion
 from rofl_sk.vae import CNAETransformer
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -33,9 +35,9 @@ def scenes():
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("labels", [pixel_names(7), np.arange(98) + 1], ids=type)
-def test_the_order_of_labelled_columns_plays_no_part(seed, labels, X, fitted, tmp_path):
+def test_the_order_of_labelled_columns_plays_no_part(seed, X, fitted, tmp_path):
     rng = np.random.default_rng(seed)
+    labels = np.arange(98) + 1 if seed % 2 else pixel_names(7)
     dtype = ["float32", "float64", "Float64", object][seed]
     table = pd.DataFrame(X, columns=labels).astype(dtype)
     first, second = (table.iloc[:, rng.permutation(98)] for _ in range(2))
@@ -45,7 +47,7 @@ def test_the_order_of_labelled_columns_plays_no_part(seed, labels, X, fitted, tm
         assert_array_equal(model.transform(second), fitted.transform(X))
     assert_array_equal(
         vae.partial_fit(second).transform(table),
-        clone(fitted).fit(X).partial_fit(X).transform(X),
+        deepcopy(fitted).partial_fit(X).transform(X),
     )
 
 
@@ -110,17 +112,34 @@ def test_a_fit_that_ends_with_no_active_latent_says_so(X):
         vae.fit(X)
 
 
-@pytest.mark.parametrize(("factor", "message"), [(57.3, "times as fast")])
+@pytest.mark.parametrize(
+    ("factor", "message"), [(57.3, "times as fast"), (1 / 30, "times slower")]
+)
 def test_other_units_than_those_of_training_are_reported(
     factor, message, shipped, scenes, X, fitted
 ):
     old = CNVAETransformer.load(FORMAT_1 / "CNVAETransformer.safetensors")
     old_X = np.resize(np.load(FORMAT_1 / "expected.npz")["X"], (40, old.n_features_in_))
     for model, flow in ((shipped, scenes[0]), (fitted, X), (old, old_X)):
+        if model is old:  # its file gives only rough bounds on the speed
+            factor **= 1.5
         model.transform(flow)
         for use in (model.transform, model.score):
             with pytest.warns(UserWarning, match=f"{message}.*np.radians"):
                 use(flow * factor)
+
+
+def test_a_stimulus_in_degrees_is_reported_and_in_radians_is_not(shipped):
+    for speed in (2, 8, 32):
+        conditions = [[direction, speed] for direction in range(0, 360, 10)]
+        stimuli = UniformMotion(diameter=20.0, scale=np.pi / 180).fit_transform(
+            conditions
+        )
+        shipped.transform(stimuli)
+        if speed > 2:
+            with pytest.warns(UserWarning, match="times as fast"):
+                shipped.transform(np.degrees(stimuli))
+    shipped.transform(HeadingFlow().fit_transform([[0, 0], [90, 0]]))
 
 
 @pytest.mark.parametrize("category", ["fixate", "transl", "pursuit", "obj"])

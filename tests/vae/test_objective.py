@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -27,6 +29,9 @@ def test_draws_and_kl_match_torch_distributions(seed):
     z = trace.draw(4, Gaussian(mean, log_sigma), Gaussian(shift, stretch))
     assert_allclose(z, posterior.loc + posterior.scale * noise)
     assert_allclose(trace.kl(), kl_divergence(posterior, prior))
+    trace.noise = noise.repeat(1, 2)
+    trace.draw(4, None, Gaussian(shift, stretch[0]))  # one σ for all fields
+    assert_allclose(trace._mean_kl(), trace.kl().mean(dim=0))
 
 
 def test_weighted_endpoint_error_matches_the_formula():
@@ -90,3 +95,39 @@ def test_soap_beats_adam_on_a_rotated_ill_conditioned_problem():
         return (weight - truth).norm()
 
     assert distance_after(SOAP) < 0.5 * distance_after(torch.optim.Adam)
+
+
+def plain_soap(weight, gradients, lr, decay):
+    """The algorithm for one matrix, with the momentum kept in the weights' axes."""
+    momentum = squares = 0
+    for step, g in enumerate(gradients, 1):
+        if step == 1:
+            rows, columns = g @ g.T, g.T @ g
+        elif step % 2 == 0:
+            rows, columns = (
+                0.96 * rows + 0.04 * g @ g.T,
+                0.96 * columns + 0.04 * g.T @ g,
+            )
+        if step in (1, 5, 10):
+            left, right = (np.linalg.eigh(c).eigenvectors for c in (rows, columns))
+        momentum = 0.9 * momentum + 0.1 * g
+        squares = 0.98 * squares + 0.02 * (left.T @ g @ right) ** 2
+        ratio = left.T @ momentum @ right / (np.sqrt(squares / (1 - 0.98**step)) + 1e-8)
+        weight = (1 - lr * decay) * weight - lr * left @ ratio.clip(-2, 2) @ right.T
+    return weight
+
+
+def test_soap_matches_the_plain_algorithm_across_a_pickle():
+    start, gradients = normal(0, 2, 4, 4), normal(1, 12, 2, 4, 4)
+    gradients[0] = torch.diag(torch.arange(1.0, 5))  # so that no term is mere rounding
+    weights = [w.float().requires_grad_() for w in (*start, torch.ones(3))]
+    optimizer = SOAP(weights, lr=0.1, weight_decay=0.5)
+    for step, pair in enumerate(gradients.float()):
+        weights[0].grad, weights[1].grad = pair
+        optimizer.step()
+        if step == 6:
+            weights, optimizer = pickle.loads(pickle.dumps((weights, optimizer)))
+    for i in (0, 1):
+        expected = plain_soap(start[i].numpy(), gradients[:, i].numpy(), 0.1, 0.5)
+        assert_allclose(weights[i].detach(), expected, atol=1e-4)
+    assert weights[2].tolist() == [1, 1, 1]

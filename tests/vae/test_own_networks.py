@@ -3,6 +3,7 @@
 import pickle
 
 import cloudpickle
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -38,6 +39,8 @@ def two_levels():
                 nn.Dropout(0.2),
                 nn.Linear(16, 2 * sum(widths)),
             )
+            self.temperature = nn.Parameter(torch.ones(()))
+            assert isinstance(widths, tuple)  # though it has passed through JSON
             self.prior = nn.Linear(widths[0], 2 * widths[1])
             self.decoder = nn.Linear(sum(widths), 2 * size**2)
 
@@ -54,7 +57,9 @@ def two_levels():
             )
 
         def render(self, state):
-            return self.gain * self.decoder(state).view(-1, 2, self.size, self.size)
+            return self.gain * self.decoder(state * self.temperature).view(
+                -1, 2, self.size, self.size
+            )
 
     return TwoLevels
 
@@ -109,6 +114,8 @@ def test_it_resumes_from_a_checkpoint(architecture, X, quick, tmp_path):
         vae.set_params(checkpoint_dir=tmp_path, callbacks=[Interrupt()]).fit(X)
     assert_array_equal(vae.set_params(callbacks=None).fit_transform(X), expected)
     assert len(list(tmp_path.iterdir())) == 1
+    with pytest.warns(UserWarning, match="code of your network or optimiser"):
+        vae.fit(X)
 
 
 def test_a_family_brings_its_recipe(X, quick):
@@ -123,10 +130,11 @@ def test_a_family_brings_its_recipe(X, quick):
 def test_a_parallel_search_over_its_settings_equals_the_serial_one(X, quick):
     vae = CNVAETransformer(**quick, architecture=TwoLevels)
     grid = {"architecture_params": [{"widths": (1, 1)}, {"widths": np.array([4, 2])}]}
-    serial, parallel = (
-        GridSearchCV(vae, grid, cv=2, n_jobs=n, error_score="raise").fit(X)
-        for n in (1, 2)
-    )
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        serial, parallel = (
+            GridSearchCV(vae, grid, cv=2, n_jobs=n, error_score="raise").fit(X)
+            for n in (1, 2)
+        )
     assert_array_equal(*[s.cv_results_["mean_test_score"] for s in (serial, parallel)])
     copy = pickle.loads(cloudpickle.dumps(parallel))
     assert_array_equal(copy.transform(X), serial.transform(X))

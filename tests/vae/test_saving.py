@@ -27,7 +27,7 @@ FIXTURES = Path(__file__).parent / "format_1"
 @pytest.mark.parametrize("name", [n for n in vae.__all__ if "Transformer" in n])
 def test_a_saved_model_comes_back_whole(name, X, quick, tmp_path):
     frame = pd.DataFrame(X).add_prefix("π")
-    model = getattr(vae, name)(**quick, lr=np.float32(0.01)).fit(frame)
+    model = getattr(vae, name)(**quick, lr=np.float32(0.01)).fit(frame[:16])
     model.save(tmp_path / "model")
     loaded = type(model).load(tmp_path / "model")
     assert loaded.get_params() == model.get_params()
@@ -35,7 +35,7 @@ def test_a_saved_model_comes_back_whole(name, X, quick, tmp_path):
     assert_array_equal(loaded.feature_names_in_, model.feature_names_in_)
     assert_array_equal(loaded.transform(frame), model.transform(frame))
     pd.testing.assert_frame_equal(loaded.history_, model.history_)
-    assert len(loaded.partial_fit(frame).history_) == 3
+    assert len(loaded.partial_fit(frame[:16]).history_) == 3
 
 
 def test_settings_changed_after_the_fit_do_not_spoil_the_file(X, fitted, tmp_path):
@@ -59,6 +59,13 @@ def test_files_of_format_1_still_open(name):
     assert_allclose(Z, expected[f"{name}_latents"], atol=1e-3)
     assert_allclose(model.inverse_transform(Z), expected[f"{name}_flow"], atol=1e-3)
     assert (model.beta, len(model.history_)) == (0.5, 5)
+
+
+def test_a_file_of_format_2_still_opens():
+    model = CNVAETransformer.load(FIXTURES.with_name("format_2") / "model.safetensors")
+    expected = np.load(FIXTURES.with_name("format_2") / "expected.npz")
+    X = pd.DataFrame(expected["X"], columns=np.arange(18) + 1).iloc[:, ::-1]
+    assert_allclose(model.transform(X), expected["latents"], atol=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -86,7 +93,7 @@ def test_an_altered_file_gives_the_same_latents_or_is_refused(X, fitted, tmp_pat
     path, rng, refused = tmp_path / "model", np.random.default_rng(0), 0
     fitted.save(path)
     content = path.read_bytes()
-    for _ in range(300):
+    for _ in range(150):
         path.write_bytes(alter(content, rng))
         try:
             model = CNVAETransformer.load(path)
@@ -94,7 +101,7 @@ def test_an_altered_file_gives_the_same_latents_or_is_refused(X, fitted, tmp_pat
             refused += 1
         else:
             assert_array_equal(model.transform(X), fitted.transform(X))
-    assert refused > 280
+    assert refused > 140
 
 
 def format_1_parts():
@@ -173,7 +180,7 @@ def test_a_full_disk_leaves_the_earlier_file_whole(fitted, tmp_path, monkeypatch
 
 
 def test_the_shipped_model_reaches_the_published_r2():
-    X, y = ROFLGenerator(random_state=7).sample(12_000)
+    X, y = ROFLGenerator(random_state=7).sample(6_000)
     model = CNVAETransformer.from_pretrained("fixate-1")
     Z = model.transform(X)
     assert DCIScorer().fit(Z[2000:], y[2000:]).score(Z[:2000], y[:2000]) > 0.898

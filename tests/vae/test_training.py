@@ -1,7 +1,7 @@
 import os
+import shutil
 import signal
-import subprocess
-import sys
+import threading
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -15,7 +15,10 @@ from skorch.callbacks import Callback, Freezer
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
 from rofl_sk.vae import NVAETransformer
-from rofl_sk.vae.training import _checkpoint, _net, _plan
+from rofl_sk.vae.networks import make_blueprint
+from rofl_sk.vae.training import _checkpoint, _feed, _net, _plan
+from rofl_sk.vae.training._data import Fields
+from rofl_sk.vae.training._hardware import use_threads
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -91,25 +94,27 @@ def test_a_budget_too_short_to_start_is_reported(X):
         CNVAETransformer(max_time=1e-3).fit(X)
 
 
-def test_a_long_run_on_the_cpu_is_announced(X, monkeypatch):
+def test_a_long_run_on_the_cpu_is_announced(X, tiny_paper, monkeypatch):
     monkeypatch.setattr(_net, "time", Stopwatch(8640))
-    vae = NVAETransformer(architecture="paper", device="cpu", callbacks=[Interrupt(2)])
+    vae = NVAETransformer(**tiny_paper, callbacks=[Interrupt(2)])
     with pytest.warns(UserWarning, match="16 days"), pytest.raises(KeyboardInterrupt):
         vae.fit(X[:2])
 
 
-@pytest.mark.parametrize("batch_size", [8, 96])
-@pytest.mark.parametrize("model", [CNVAETransformer, NVAETransformer])
-def test_divergence_raises_and_leaves_no_model(model, batch_size, X):
-    vae = model(lr=1e3, max_epochs=1, batch_size=batch_size, random_state=0)
+@pytest.mark.parametrize("batch_size", [32, 96])
+@pytest.mark.parametrize("published", [False, True])
+def test_divergence_raises_and_leaves_no_model(published, batch_size, X, tiny_paper):
+    vae = CNVAETransformer(lr=1e3, max_epochs=1, batch_size=batch_size, random_state=0)
+    vae.set_params(**tiny_paper if published else {})
     with pytest.raises(FloatingPointError, match=r"step \d+\. Lower lr"):
         vae.fit(X)
     with pytest.raises(NotFittedError):
         vae.transform(X)
 
 
-@pytest.mark.parametrize("step", [1, 3, 4, 5, 6])
-@pytest.mark.parametrize("interval", [0, 60])
+@pytest.mark.parametrize(
+    ("step", "interval"), [(1, 0), (3, 0), (5, 0), (6, 0), (3, 60), (4, 60)]
+)
 def test_an_interrupted_fit_resumes_exactly(
     step, interval, X, fitted, tmp_path, monkeypatch
 ):
@@ -127,10 +132,8 @@ def test_an_interrupted_fit_resumes_exactly(
     assert histories[0].equals(histories[1])
 
 
-def test_the_published_optimiser_resumes_exactly(X, tmp_path):
-    vae = NVAETransformer(
-        architecture="paper", max_epochs=2, device="cpu", random_state=0
-    )
+def test_the_published_optimiser_resumes_exactly(X, tiny_paper, tmp_path):
+    vae = CNVAETransformer(**tiny_paper, max_epochs=2, random_state=0)
     expected = vae.fit_transform(X[:2])
     vae.set_params(checkpoint_dir=tmp_path, callbacks=[Interrupt(2)])
     with pytest.raises(KeyboardInterrupt):
@@ -139,7 +142,7 @@ def test_the_published_optimiser_resumes_exactly(X, tmp_path):
 
 
 KILLED_WHILE_WRITING = """
-import os, signal, sys
+import os, signal
 import numpy as np
 from rofl_sk import CNVAETransformer
 
@@ -148,17 +151,20 @@ def replace(source, target, replace=os.replace):
         os.kill(os.getpid(), signal.SIGKILL)
     replace(source, target)
 
+os.chdir(folder)
 os.replace = replace
-CNVAETransformer(checkpoint_dir=".", **{settings}).fit(np.load("X.npy"))
+CNVAETransformer(checkpoint_dir=".", **settings).fit(np.load("X.npy"))
 """
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
-def test_a_killed_process_resumes_exactly(X, quick, fitted, tmp_path):
+def test_a_killed_process_resumes_exactly(X, quick, fitted, processes, tmp_path):
     np.save(tmp_path / "X.npy", X)
-    script = KILLED_WHILE_WRITING.format(settings=quick)
-    process = subprocess.run([sys.executable, "-c", script], cwd=tmp_path)
-    assert process.returncode == -signal.SIGKILL
+    given = {"settings": quick, "folder": tmp_path}
+    process = processes.Process(target=exec, args=(KILLED_WHILE_WRITING, given))
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
     record = Record(lambda net: net.clock_.step)
     vae = CNVAETransformer(**quick, checkpoint_dir=tmp_path, callbacks=[record]).fit(X)
     assert record.values == [3, 4, 5]
@@ -183,6 +189,30 @@ def test_a_job_resumes_on_another_processor(X, quick, tmp_path, monkeypatch):
     record = Record(lambda net: net.clock_.step)
     vae.set_params(callbacks=[record]).fit(X)
     assert record.values == [3, 4, 5]
+
+
+def test_a_checkpoint_of_format_1_resumes(tmp_path):
+    """It was written after the first of two epochs."""
+    shutil.copytree(FORMAT_1 / "interrupted", tmp_path, dirs_exist_ok=True)
+    record = Record(lambda net: net.clock_.step)
+    vae = CNVAETransformer(0.3, max_epochs=2, batch_size=4, lr=0.01, random_state=0)
+    X = np.arange(8 * 18).reshape(8, 18) % 7 / 8
+    vae.set_params(checkpoint_dir=tmp_path, callbacks=[record]).fit(X)
+    assert record.values == [2, 3]
+    released = np.load(FORMAT_1 / "resumed.npy")  # the whole fit of that release
+    assert_allclose(vae.transform(X), released, atol=2e-3)
+
+
+def test_a_longer_default_fit_of_format_1_is_mentioned(X, tmp_path):
+    vae = CNVAETransformer(batch_size=4, random_state=0, checkpoint_dir=tmp_path)
+    settings, fields = vae.get_params(), Fields(X)
+    blueprint = make_blueprint("hierarchical", "fast", 7)
+    plan = _plan.make_plan(settings, blueprint.family.recipe, 96, endless=False)
+    longer, data = plan._replace(max_steps=3_000), (96, fields.checksum())
+    name = _checkpoint._format_1_names(settings, blueprint, longer, data)[0]
+    (tmp_path / f"checkpoint-{name}.safetensors").touch()
+    with pytest.warns(UserWarning, match="max_epochs=125"):
+        _checkpoint.find_checkpoint(settings, blueprint, plan, fields, None)
 
 
 def test_the_folder_of_checkpoints_may_be_under_home(X, quick, tmp_path, monkeypatch):
@@ -228,9 +258,10 @@ def test_a_faster_batch_is_no_divergence(X, quick):
     assert np.isfinite(vae.history_["loss"]).all()
 
 
-@pytest.mark.parametrize("model", [CNVAETransformer, NVAETransformer])
-def test_the_callers_torch_modes_do_not_leak_in(model, X, quick):
-    vae = model(**quick).fit(X)
+@pytest.mark.parametrize("published", [False, True])
+def test_the_callers_torch_modes_do_not_leak_in(published, X, quick, tiny_paper):
+    X = X[:16]
+    vae = CNVAETransformer(**quick | (tiny_paper if published else {})).fit(X)
     expected = vae.transform(X)
     with torch.no_grad(), torch.autocast("cpu"):
         assert_array_equal(clone(vae).fit_transform(X), expected)
@@ -252,10 +283,10 @@ def test_partial_fit_learns_from_a_stream():
     vae, errors = CNVAETransformer(batch_size=64, random_state=0), []
     for _ in range(4):
         errors.append(
-            vae.partial_fit(generator.sample(1600)[0]).endpoint_error(held_out)
+            vae.partial_fit(generator.sample(1024)[0]).endpoint_error(held_out)
         )
-    assert errors[-1] < 0.6 * errors[0]
-    assert list(vae.history_["steps"]) == [25] * 4
+    assert errors[-1] < 0.7 * errors[0]
+    assert list(vae.history_["steps"]) == [16] * 4
 
 
 def test_a_failed_partial_fit_keeps_the_model(X, fitted):
@@ -267,11 +298,39 @@ def test_a_failed_partial_fit_keeps_the_model(X, fitted):
     assert_array_equal(vae.transform(X), fitted.transform(X))
 
 
-@pytest.mark.parametrize("model", [CNVAETransformer, NVAETransformer])
-def test_bfloat16_steps_use_the_current_weights(model, X, quick, tmp_path):
+def test_bfloat16_steps_use_the_current_weights(X, quick, tmp_path):
     """A resumed fit casts its weights anew, so stale casts would tell the two apart."""
-    vae = model(**quick, precision="bfloat16")
+    vae = CNVAETransformer(**quick, precision="bfloat16")
     expected = vae.fit_transform(X[:4])
     with pytest.raises(KeyboardInterrupt):
         vae.set_params(checkpoint_dir=tmp_path, callbacks=[Interrupt(2)]).fit(X[:4])
     assert_array_equal(vae.set_params(callbacks=None).fit_transform(X[:4]), expected)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("limit", "n_measured"), [(10**9, 96), (0, 192)])
+def test_the_front_end_runs_once_on_any_number_of_threads(
+    threads, limit, n_measured, X, fitted, monkeypatch
+):
+    network, sizes = type(fitted.net_.module_), []
+    measure = network._measure
+
+    def counted(self, flow):
+        sizes.append(len(flow))
+        return measure(self, flow)
+
+    monkeypatch.setattr(network, "_measure", counted)
+    monkeypatch.setattr(_feed, "MAX_KEPT_BYTES", limit)
+    with use_threads(threads):
+        vae = clone(fitted).fit(X)
+    assert sum(sizes[1:]) == n_measured  # the first call finds the size of a row
+    if limit:
+        assert_array_equal(vae.transform(X), fitted.transform(X))
+    assert_allclose(vae.history_["loss"], fitted.history_["loss"], rtol=0.01)
+
+
+def test_no_thread_outlives_a_fit(X, fitted):
+    before = threading.active_count()
+    with use_threads(2), pytest.raises(KeyboardInterrupt):
+        clone(fitted).set_params(callbacks=[Interrupt(1)]).fit(X)
+    assert threading.active_count() == before

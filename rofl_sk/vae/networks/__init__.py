@@ -87,6 +87,12 @@ def make_blueprint(
     )
 
 
+def format_1_params(name: str, latents: str) -> dict[str, Any]:
+    """The keywords that give a network the arithmetic of a file of format 1."""
+    published = name in ("paper", "separable") or (name, latents) == ("fast", "spatial")
+    return {"legacy": True} if published else {}
+
+
 def read_blueprint(saved: dict[str, Any], own: Architecture | None) -> Blueprint:
     """Undo `Blueprint.describe`. A user's `own` network is never found by its name."""
     name, latents = saved["architecture"], saved["latents"]
@@ -102,5 +108,5 @@ def read_blueprint(saved: dict[str, Any], own: Architecture | None) -> Blueprint
         raise UnknownNetworkError(
             f"holds a network named {name!r}, not {family.name!r}."
         )
-    params = saved.get("params", family.format_1.get(latents))
+    params = saved.get("params", format_1_params(name, latents))
     return make_blueprint(latents, architecture, saved["size"], params)

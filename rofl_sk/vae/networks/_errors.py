@@ -9,7 +9,7 @@ _TINY = 1e-20  # keeps the square root's gradient finite at zero
 def lengths(flow: Tensor) -> Tensor:
     """Lengths of the vectors in `flow` (n, 2, ...), of shape (n, n_pixels)."""
     vx, vy = flow.flatten(2).unbind(1)
-    return (torch.addcmul(vx * vx, vy, vy) + _TINY).sqrt()
+    return (vx * vx).addcmul_(vy, vy).add_(_TINY).sqrt_()
 
 
 def weighted_endpoint_error(reconstruction: Tensor, flow: Tensor) -> Tensor:
@@ -25,6 +25,18 @@ def weighted_endpoint_error(reconstruction: Tensor, flow: Tensor) -> Tensor:
     return (weights * lengths(reconstruction - flow).sum(dim=1)).mean()
 
 
+def sum_by_layer(values: Tensor, mask: Tensor) -> Tensor:
+    """Sum `values` (n, n_pixels) outside `mask` and inside it, as (2, n)."""
+    inside = (values * mask).sum(dim=1)
+    return torch.stack([values.sum(dim=1) - inside, inside])
+
+
+def layer_weights(totals: Tensor) -> Tensor:
+    """The weight (2, n) of an error in each layer, from the layers' summed lengths."""
+    typical = totals.sum(dim=0).mean()
+    return (typical / totals.numel()) / (totals + 5e-3 * typical)
+
+
 def layered_endpoint_error(
     reconstruction: Tensor, flow: Tensor, mask: Tensor
 ) -> Tensor:
@@ -33,12 +45,5 @@ def layered_endpoint_error(
     `mask` (n, n_pixels) is 1 on the second layer and 0 on the first. A small object
     thus counts as much as the background.
     """
-
-    def sum_by_layer(values: Tensor) -> Tensor:
-        inside = (values * mask).sum(dim=1)
-        return torch.stack([values.sum(dim=1) - inside, inside])
-
-    totals = sum_by_layer(lengths(flow))
-    typical = totals.sum(dim=0).mean()
-    errors = sum_by_layer(lengths(reconstruction - flow))
-    return typical * (errors / (totals + 5e-3 * typical)).mean()
+    weights = layer_weights(sum_by_layer(lengths(flow), mask))
+    return (weights * sum_by_layer(lengths(reconstruction - flow), mask)).sum()

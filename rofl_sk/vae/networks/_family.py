@@ -1,10 +1,11 @@
 """A family of networks as one record, and the blueprint of one of its members."""
 
+import inspect
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -136,12 +137,9 @@ class Family:
         then seeded for each step, and put back afterwards.
     slow_on_cpu : bool, default=False
         Whether a fit on the CPU should estimate its time, and warn if that is long.
-    speed_range : (float, float), default=(0.025, 5.0)
+    speed_range : (float, float), default=(0.05, 5.0)
         The multiples of its training speed at which a fitted network is still sound.
         Outside them, its methods warn that the units may be wrong.
-    format_1 : dict, default={}
-        For each kind of latents, the keywords that a file of format 1 implies. Only
-        the library's own families have such files.
 
     Examples
     --------
@@ -160,11 +158,17 @@ class Family:
     threads: int | None = None
     draws_noise: bool = True
     slow_on_cpu: bool = False
-    speed_range: tuple[float, float] = (0.025, 5.0)
-    format_1: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    speed_range: tuple[float, float] = (0.05, 5.0)
 
     def __repr__(self) -> str:
         return f"Family(name={self.name!r})"
+
+
+def _like(value: Any, default: Any) -> Any:
+    """Give back the tuples of a keyword's `default`, which JSON has made lists."""
+    if not (isinstance(value, list) and isinstance(default, tuple)):
+        return value
+    return tuple(_like(item, default[0] if default else None) for item in value)
 
 
 class Blueprint(NamedTuple):
@@ -189,7 +193,11 @@ class Blueprint(NamedTuple):
         return self.family.bytes_per_field(self)
 
     def construct(self) -> Network:
-        return self.family.networks[self.latents](self.size, **self.params)
+        network, params = self.family.networks[self.latents], dict(self.params)
+        for name, keyword in inspect.signature(network).parameters.items():
+            if isinstance(keyword.default, tuple) and name in params:
+                params[name] = _like(params[name], keyword.default)
+        return network(self.size, **params)
 
     def check_memory(self, batch_size: int, limit: int | None = None) -> None:
         """Refuse a network or a batch that needs more memory than there is."""

@@ -1,6 +1,7 @@
 """The model that every network shares: groups of latents, drawn from the top down."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -37,12 +38,14 @@ def soft_clamp(x: Tensor, limit: float) -> Tensor:
     return limit * torch.tanh(x / limit)
 
 
-def in_bfloat16(x: Tensor, enabled: bool) -> torch.autocast:
+def in_bfloat16(x: Tensor, enabled: bool) -> AbstractContextManager[Any]:
     """Autocast on the device of `x`.
 
     Its cache is off: under an outer autocast, even a disabled one, it would outlive
     the step and go on serving the old weights.
     """
+    if x.is_meta:  # which has no autocast
+        return nullcontext()
     return torch.autocast(x.device.type, torch.bfloat16, enabled, cache_enabled=False)
 
 
@@ -108,6 +111,17 @@ class Trace:
         """The KL of each latent, of shape (n, n_latents)."""
         return torch.cat([kl_divergence(offset) for offset in self.offsets], dim=1)
 
+    def _mean_kl(self) -> Tensor:
+        """The mean of `kl` over the batch, in fewer and smaller operations."""
+        squares = torch.cat([(mean * mean).sum(dim=0) for mean, _ in self.offsets])
+        rest = []
+        for mean, log_sigma in self.offsets:
+            spread = torch.expm1(log_sigma + log_sigma).sub(log_sigma, alpha=2)
+            if spread.ndim == 2:
+                spread = spread.mean(dim=0)
+            rest.append(spread.expand(mean.shape[1]))
+        return (squares / len(self.noise) + torch.cat(rest)) / 2
+
 
 class Network(nn.Module, ABC):
     """An encoder and a decoder of flow fields of shape (n, 2, size, size).
@@ -166,6 +180,17 @@ class Network(nn.Module, ABC):
         """Bounds on the training data's speed, for files that do not record it."""
         return None
 
+    def _measure(self, flow: Tensor) -> tuple[Tensor, ...]:
+        """Return, with a row for each field, the part of `encode` that never learns.
+
+        Training runs it on a second thread, and keeps it from one epoch to the next.
+        """
+        return ()
+
+    def _encode_measured(self, *measured: Tensor) -> Any:
+        """Return the evidence, given what `_measure` returned."""
+        raise NotImplementedError
+
     @abstractmethod
     def encode(self, flow: Tensor) -> Any:
         """Return the evidence from which `descend` forms the posterior."""
@@ -182,7 +207,10 @@ class Network(nn.Module, ABC):
         """Return the flow for a state of the decoder."""
 
     def compare(self, flow: Tensor, evidence: Any, state: Any) -> tuple[Tensor, Tensor]:
-        """Return the reconstruction and its term of the training loss."""
+        """Return the reconstruction and its term of the training loss.
+
+        The reconstruction serves only the history, and may be of the first fields.
+        """
         reconstruction = self.render(state)
         return reconstruction, weighted_endpoint_error(reconstruction, flow)
 
@@ -201,9 +229,10 @@ class Network(nn.Module, ABC):
         """Descend the prior, and return the flow."""
         return self.render(self.descend(Trace(noise, pinned)))
 
-    def forward(self, flow: Tensor, noise: Tensor) -> Terms:
-        trace, evidence = Trace(noise), self.encode(flow)
+    def forward(self, flow: Tensor, noise: Tensor, *measured: Tensor) -> Terms:
+        trace = Trace(noise)
+        evidence = self._encode_measured(*measured) if measured else self.encode(flow)
         state = self.descend(trace, evidence)
         reconstruction, distortion = self.compare(flow, evidence, state)
-        error = lengths(reconstruction.detach() - flow).mean()
-        return Terms(distortion, trace.kl().mean(dim=0), self.penalty(), error)
+        error = lengths(reconstruction.detach() - flow[: len(reconstruction)]).mean()
+        return Terms(distortion, trace._mean_kl(), self.penalty(), error)

@@ -6,9 +6,10 @@ import torch
 import torch.distributed as dist
 from skorch.callbacks import Callback
 from torch import Tensor
+from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 from tqdm import tqdm
 
-from rofl_sk._reporting import warn
+from rofl_sk._reporting import progress, warn
 from rofl_sk.vae.networks._hierarchy import Terms
 from rofl_sk.vae.training._net import VAENet
 from rofl_sk.vae.training._schedule import annealed_beta, is_annealing, learning_rate
@@ -26,10 +27,10 @@ class KLAnnealing(Callback):
     """Raise β to its value, and balance the groups' KL meanwhile."""
 
     def on_batch_begin(self, net: VAENet, **kwargs: Any) -> None:
-        progress, annealing = _midpoint(net), net.plan_.recipe.annealing
-        beta = annealed_beta(progress, net.plan_.beta or 0.0, annealing)
+        done, annealing = _midpoint(net), net.plan_.recipe.annealing
+        beta = annealed_beta(done, net.plan_.beta or 0.0, annealing)
         net.criterion_.beta.fill_(beta)
-        net.criterion_.balancing.fill_(is_annealing(progress, annealing))
+        net.criterion_.balancing.fill_(is_annealing(done, annealing))
         net.history.record("beta", beta)
 
 
@@ -55,7 +56,9 @@ class GradientClipping(Callback):
         recipe = net.plan_.recipe
         limit = recipe.max_grad_norm * (2 if _midpoint(net) < recipe.warm_up else 1)
         weights = [p for group in net.optimizer_.param_groups for p in group["params"]]
-        torch.nn.utils.clip_grad_norm_(weights, limit, foreach=True)
+        norm = get_total_norm([p.grad for p in weights if p.grad is not None])
+        if not (norm.is_cpu and norm <= limit):  # on a GPU, looking would mean waiting
+            clip_grads_with_norm_(weights, limit, norm)
 
 
 class DivergenceGuard(Callback):
@@ -134,11 +137,12 @@ class ProgressBar(Callback):
     """Show the share of the schedule that is done, and the time that remains."""
 
     def on_train_begin(self, net: VAENet, **kwargs: Any) -> None:
-        self.bar_ = tqdm(
+        self.bar_ = progress(
+            None,
+            "",
+            verbose=1,
             total=100,
             initial=100 * min(net.clock_.progress, 1),
-            smoothing=0,
-            mininterval=0.5,
             bar_format="{l_bar}{bar}| {elapsed} gone, {remaining} remaining{postfix}",
         )
 

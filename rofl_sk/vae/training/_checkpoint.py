@@ -18,6 +18,7 @@ from skorch.history import History
 from rofl_sk._paths import as_path
 from rofl_sk._reporting import warn
 from rofl_sk._storage import load_model, save_model
+from rofl_sk.vae.networks import FAMILIES, format_1_params
 from rofl_sk.vae.networks._family import Blueprint, Recipe
 from rofl_sk.vae.training._data import Fields
 from rofl_sk.vae.training._net import Clock, VAENet, make_net
@@ -90,6 +91,27 @@ def _format_1_names(
     return [joblib.hash([run, seed]) for run in runs]
 
 
+def _file(folder: Path, name: str) -> Path:
+    return folder / f"checkpoint-{name}.safetensors"
+
+
+def _mention_longer_run(
+    settings: Settings, blueprint: Blueprint, plan: Plan, data: tuple[int, int]
+) -> None:
+    """Say how to resume a default fit of format 1, whose schedule was longer."""
+    if settings["max_epochs"] is not None or settings["max_time"] is not None:
+        return
+    steps = -(-data[0] // plan.batch_size)
+    epochs = Recipe(steps=3_000)._default_epochs(steps)
+    longer = plan._replace(max_steps=epochs * steps)
+    for name in _format_1_names(settings, blueprint, longer, data):
+        if (path := _file(as_path(settings["checkpoint_dir"]), name)).exists():
+            warn(
+                f"{path} holds this fit on a longer schedule, and is not used. To "
+                f"resume it, set max_epochs={epochs}."
+            )
+
+
 def find_checkpoint(
     settings: Settings,
     blueprint: Blueprint,
@@ -114,8 +136,11 @@ def find_checkpoint(
     if not (previous or settings["architecture_params"]):
         names += _format_1_names(settings, blueprint, plan, data)
     folder = as_path(settings["checkpoint_dir"])
-    paths = [folder / f"checkpoint-{name}.safetensors" for name in names]
-    return next(filter(Path.exists, paths), paths[0])
+    paths = [_file(folder, name) for name in names]
+    found = next(filter(Path.exists, paths), None)
+    if found is None and len(names) > 1:
+        _mention_longer_run(settings, blueprint, plan, data)
+    return found or paths[0]
 
 
 def resume(path: Path, blueprint: Blueprint, plan: Plan, seeded: bool) -> VAENet:
@@ -123,12 +148,17 @@ def resume(path: Path, blueprint: Blueprint, plan: Plan, seeded: bool) -> VAENet
     state, arrays = load_model(path, _KIND, FORMAT_VERSION)
     params = state["blueprint"].get("params")
     if params is None:
-        params = dict(blueprint.family.format_1.get(blueprint.latents, {}))
+        params = format_1_params(blueprint.family.name, blueprint.latents)
     net = import_net(blueprint._replace(params=params), state, arrays, plan.recipe)
     if net.clock_.progress >= 1 and not seeded:
         warn(
             f"{path} holds a finished fit, which is used again. For another model, "
             "delete it or set random_state."
+        )
+    elif net.clock_.progress >= 1 and blueprint.family.name not in FAMILIES:
+        warn(
+            f"{path} holds a finished fit, which is used again. Delete it if the code "
+            "of your network or optimiser has changed."
         )
     optimizer = net.optimizer_.state_dict()
     optimizer["state"] = {int(i): v for i, v in state.get("optimizer", {}).items()}

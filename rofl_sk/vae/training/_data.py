@@ -94,12 +94,16 @@ class Fields:
         for chunk in _chunks(self.array):
             self._resident[chunk] = self.take(chunk)
 
-    def batches(self, order: np.ndarray, device: torch.device) -> Iterator[Tensor]:
-        """Yield the fields for each row of indices in `order`."""
+    def indices(self, order: np.ndarray) -> Tensor:
+        """Return `order` where the fields are, so that no step waits for a copy."""
+        home = "cpu" if self._resident is None else self._resident.device
+        return torch.tensor(order, device=home)
+
+    def batch(self, rows: Tensor, device: torch.device) -> Tensor:
+        """Return the fields for one row of `indices`."""
         if self._resident is None:
-            return (self.take(rows, device) for rows in order)
-        indices = torch.from_numpy(np.ascontiguousarray(order)).to(device)
-        return (self._resident.index_select(0, rows) for rows in indices)
+            return self.take(rows.numpy(), device)
+        return self._resident.index_select(0, rows)
 
 
 def shuffled_batches(n: int, batch_size: int, seed: int, epoch: int) -> np.ndarray:

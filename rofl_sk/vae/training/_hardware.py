@@ -1,7 +1,7 @@
 """The choice of device, precision and threads, whatever the caller has set in torch."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -81,38 +81,37 @@ def use_threads(n: int | None) -> Iterator[None]:
 
 
 def _restore_precision(operation: Any, before: str) -> None:
-    operation.fp32_precision = "none"  # it may only have followed a wider setting
-    if operation.fp32_precision != before:
-        operation.fp32_precision = before
+    for value in ("none", before):  # it may only have followed a wider setting
+        if operation.fp32_precision != before:
+            operation.fp32_precision = value
 
 
 @contextmanager
 def _full_float32(device: torch.device, convolutions: bool) -> Iterator[None]:
     """Keep float32 products from being rounded to TF32 or bfloat16.
 
-    torch has an older and a newer set of switches, and the older ones raise once the
-    newer ones disagree with them. So this stays with whichever the caller has used.
+    torch has an older and a newer set of switches, and reading an older one raises
+    once the newer ones disagree with it. So the older are set first, where they work.
     """
-    backends: Any = torch.backends
-    newer, on_gpu = [], device.type == "cuda"
+    b: Any = torch.backends
+    on_gpu, newer = device.type == "cuda", []
     with ExitStack() as undo:
-        try:
+        if hasattr(b, "fp32_precision"):
+            gpu = [b.cuda.matmul, *([b.cudnn.conv, b.cudnn.rnn] * convolutions)]
+            cpu = [b.mkldnn.matmul, b.mkldnn.conv]
+            newer = gpu if on_gpu else cpu
+            for operation in gpu + cpu:  # an older switch moves several
+                undo.callback(_restore_precision, operation, operation.fp32_precision)
+        with suppress(RuntimeError):
             if (before := torch.get_float32_matmul_precision()) != "highest":
                 torch.set_float32_matmul_precision("highest")
                 undo.callback(torch.set_float32_matmul_precision, before)
-        except RuntimeError:
-            newer.append((backends.cuda if on_gpu else backends.mkldnn).matmul)
-        try:
-            if convolutions and on_gpu and backends.cudnn.allow_tf32:
-                backends.cudnn.allow_tf32 = False
-                undo.callback(setattr, backends.cudnn, "allow_tf32", True)
-        except RuntimeError:
-            newer.append(backends.cudnn.conv)
-        if not on_gpu and hasattr(backends, "fp32_precision"):
-            newer.append(backends.mkldnn.conv)
+        with suppress(RuntimeError):
+            if convolutions and on_gpu and b.cudnn.allow_tf32:
+                b.cudnn.allow_tf32 = False
+                undo.callback(setattr, b.cudnn, "allow_tf32", True)
         for operation in newer:
             if operation.fp32_precision not in ("ieee", "none"):
-                undo.callback(_restore_precision, operation, operation.fp32_precision)
                 operation.fp32_precision = "ieee"
         yield
 

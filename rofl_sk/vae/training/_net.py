@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,8 @@ from torch import Tensor
 
 from rofl_sk._reporting import warn
 from rofl_sk.vae.networks._family import Blueprint, Recipe, seeded
-from rofl_sk.vae.training._data import Fields, shuffled_batches
+from rofl_sk.vae.training._data import Fields
+from rofl_sk.vae.training._feed import Feed, step_seed
 from rofl_sk.vae.training._hardware import CPU, fits_on_gpu
 from rofl_sk.vae.training._objective import Objective
 from rofl_sk.vae.training._plan import Plan
@@ -131,28 +132,16 @@ class VAENet(NeuralNet):
         """The least and the most speed of the sets that it was trained on."""
         return self.running_.get("speeds", self.module_._calibrated_speeds())
 
-    def _seed(self, stream: int) -> int:
-        key = [self.clock_.seed, self.clock_.step, self.plan_.rank, stream]
-        return int(np.random.SeedSequence(key).generate_state(1)[0])
-
     def seeded_step(self) -> AbstractContextManager[None]:
         """Make the network's own draws, such as dropout's, follow from the clock."""
         if not self.blueprint_.family.draws_noise:
             return nullcontext()
-        return seeded(self._seed(2), self.plan_.device)
-
-    def _noise(self, n: int) -> Tensor:
-        plan, shape = self.plan_, (n, sum(self.module_.group_sizes))
-        if plan.beta is None:
-            return torch.zeros(shape, dtype=torch.float32, device=plan.device)
-        generator = torch.Generator(plan.device).manual_seed(self._seed(1))
-        return torch.randn(
-            shape, generator=generator, dtype=torch.float32, device=plan.device
-        )
+        clock, plan = self.clock_, self.plan_
+        return seeded(step_seed(clock.seed, clock.step, plan.rank, 2), plan.device)
 
     def train_step_single(self, batch: Tensor, **fit_params: Any) -> dict[str, Any]:
         with self.seeded_step():
-            loss, terms = fit_params["compute"](batch, self._noise(len(batch)))
+            loss, terms = fit_params["compute"](batch, *fit_params["inputs"])
         return {"loss": loss, "terms": terms, "y_pred": None}
 
     @property
@@ -200,24 +189,23 @@ class VAENet(NeuralNet):
         if fits_on_gpu(4 * X.array.size, plan.device):
             X.keep_on(plan.device)
         compute = Step(self.module_, self.criterion_, plan)
+        feed = Feed(X, self.module_, plan, clock.seed)
         datasets = {"dataset_train": X.array, "dataset_valid": None}
         while clock.batch or not self._finished():
             if not clock.batch:
                 self.notify("on_epoch_begin", **datasets)
-            order = shuffled_batches(
-                len(X), plan.batch_size, clock.seed, len(self.history)
-            )
-            ours = order[clock.batch :, plan.rank :: plan.n_ranks]
-            for batch in X.batches(ours, plan.device):
-                if self._finished():
-                    break
-                self.notify("on_batch_begin", batch=batch, training=True)
-                compiling = compute.loss is None
-                step = self.train_step(batch, compute=compute)
-                if compiling:  # which does not count against max_time
-                    start = time.perf_counter() - clock.seconds
-                self._tick(time.perf_counter() - start)
-                self.notify("on_batch_end", batch=batch, training=True, **step)
+            batches = feed.epoch(len(self.history), clock.batch, clock.step)
+            with closing(batches):
+                for batch, *inputs in batches:
+                    if self._finished():
+                        break
+                    self.notify("on_batch_begin", batch=batch, training=True)
+                    compiling = compute.loss is None
+                    step = self.train_step(batch, compute=compute, inputs=inputs)
+                    if compiling:  # which does not count against max_time
+                        start = time.perf_counter() - clock.seconds
+                    self._tick(time.perf_counter() - start)
+                    self.notify("on_batch_end", batch=batch, training=True, **step)
             self.history.record("steps", clock.batch)
             clock.batch = 0
             self.notify("on_epoch_end", **datasets)

@@ -31,6 +31,7 @@ class Plan(NamedTuple):
     bfloat16: bool
     compile: bool
     distributed: bool
+    spare_thread: bool  # whether the caller allows torch more than one
 
     @property
     def rank(self) -> int:
@@ -102,6 +103,7 @@ def make_plan(settings: Settings, recipe: Recipe, n: int, endless: bool) -> Plan
         bfloat16=_uses_bfloat16(settings["precision"], recipe, device),
         compile=compiled,
         distributed=bool(settings["distributed"]),
+        spare_thread=torch.get_num_threads() > 1,
     )
     if batch_size < plan.n_ranks:
         raise ValueError(

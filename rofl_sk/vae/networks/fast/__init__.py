@@ -2,7 +2,7 @@
 
 from rofl_sk.vae.networks._family import Blueprint, Family, Recipe, count_weight_bytes
 from rofl_sk.vae.networks.fast._layered import FlatLayeredNetwork, LayeredNetwork
-from rofl_sk.vae.networks.published import FORMAT_1, narrow_spatial_network
+from rofl_sk.vae.networks.published import narrow_spatial_network
 
 
 def _bytes_per_field(blueprint: Blueprint) -> int:
@@ -21,10 +21,9 @@ FAST = Family(
         "flat": FlatLayeredNetwork,
         "spatial": narrow_spatial_network,
     },
-    Recipe(beta=0.3, lr=0.01, batch_size=512, steps=3_000),
+    Recipe(beta=0.3, lr=0.01, batch_size=512, steps=2_300),
     bytes_per_field=_bytes_per_field,
     weight_bytes=_weight_bytes,
     threads=1,
     draws_noise=False,
-    format_1={"spatial": FORMAT_1["spatial"]},
 )

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rofl_sk.vae.networks._errors import layered_endpoint_error
+from rofl_sk.vae.networks._errors import layer_weights
 from rofl_sk.vae.networks._hierarchy import (
     Gaussian,
     Network,
@@ -20,6 +20,8 @@ from rofl_sk.vae.networks._hierarchy import (
     in_bfloat16,
     soft_clamp,
 )
+from rofl_sk.vae.networks._layers import gate, join, linear, outer
+from rofl_sk.vae.networks.fast._loss import flow_error, mask_error, mask_logits
 from rofl_sk.vae.networks.fast._segmentation import Layers, Segmentation
 
 _WIDTH, _DEPTH = 64, 2  # of each encoder
@@ -27,6 +29,7 @@ _PRIOR_GAIN = 0.1
 _WIDE_LOG_SIGMA = -2.0
 _DETAIL_RANK = 16
 _MASK_WEIGHT = 0.5
+_N_SHOWN = 64  # fields of a batch whose endpoint error goes into the history
 
 
 class LayerShape(NamedTuple):
@@ -43,49 +46,24 @@ class LayerShape(NamedTuple):
 FIRST, SECOND = LayerShape(4, 16, 3, 8, 3), LayerShape(6, 46, 3, 25, 8)
 
 
-def _linear(n_in: int, n_out: int, gain: float = 1.0, bias: bool = True) -> nn.Linear:
-    layer = nn.Linear(n_in, n_out, bias=bias)
-    with torch.no_grad():
-        for parameter in layer.parameters():
-            parameter.mul_(gain)
-    return layer
-
-
 def _clamp(log_sigma: Tensor) -> Tensor:
     return soft_clamp(log_sigma, 6.0)
-
-
-def _step(x: Tensor) -> Tensor:
-    return x.sign().relu()
-
-
-def _join(*parts: Tensor) -> Tensor:
-    return torch.cat(parts, dim=1)
-
-
-def _outer(a: Tensor, b: Tensor) -> Tensor:
-    return (a[:, :, None] * b[:, None]).flatten(1)
-
-
-def _gate(x: Tensor) -> Tensor:
-    gate, value = x.chunk(2, dim=1)
-    return F.silu(gate) * value
 
 
 class GatedBlock(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.inner = _linear(_WIDTH, 2 * _WIDTH)
-        self.outer = _linear(_WIDTH, _WIDTH, 0.5)
+        self.inner = linear(_WIDTH, 2 * _WIDTH)
+        self.outer = linear(_WIDTH, _WIDTH, 0.5)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.outer(_gate(self.inner(F.layer_norm(x, (_WIDTH,)))))
+        return x + self.outer(gate(self.inner(F.layer_norm(x, (_WIDTH,)))))
 
 
 class Encoder(nn.Module):
     def __init__(self, n_in: int) -> None:
         super().__init__()
-        self.stem = _linear(n_in, _WIDTH)
+        self.stem = linear(n_in, _WIDTH)
         self.blocks = nn.Sequential(*[GatedBlock() for _ in range(_DEPTH)])
 
     def forward(self, x: Tensor, bfloat16: bool) -> Tensor:
@@ -109,15 +87,15 @@ class Products(nn.Module):
         super().__init__()
         self.split = [shape.gains, shape.normalized_gains]
         self.n = n_motion * shape.gains + (n_motion + 1) * shape.normalized_gains
-        self.gains = _linear(n_form, sum(self.split))
+        self.gains = linear(n_form, sum(self.split))
         self.register_buffer("thresholds", torch.logspace(-1, 0.5, self.split[1]))
 
     def forward(self, form: Tensor, motion: Tensor) -> Tensor:
         plain, normalized = self.gains(form).split(self.split, dim=1)
         energy = motion.square().sum(dim=1, keepdim=True) + 1e-12
         normalized = normalized * (energy + self.thresholds.square()).rsqrt()
-        return _join(
-            _outer(motion, plain), _outer(_join(motion, energy.sqrt()), normalized)
+        return join(
+            outer(motion, plain), outer(join(motion, energy.sqrt()), normalized)
         )
 
 
@@ -131,8 +109,8 @@ class NarrowGroup(nn.Module):
     def __init__(self, n: int, n_above: int, n_motion: int = 1) -> None:
         super().__init__()
         self.n = n
-        self.prior = _linear(n_above, 2 * n, 1e-3) if n_above else None
-        self.posterior = _linear(_WIDTH, n * (1 + n_motion), 0.1)
+        self.prior = linear(n_above, 2 * n, 1e-3) if n_above else None
+        self.posterior = linear(_WIDTH, n * (1 + n_motion), 0.1)
 
     def forward(
         self, trace: Trace, above: Tensor | None, clues: tuple[Tensor, ...] | None
@@ -144,7 +122,7 @@ class NarrowGroup(nn.Module):
             prior = Gaussian(mean, soft_clamp(log_sigma, 2.0))
         if clues is not None:
             head = self.posterior(clues[0])
-            log_sigma, mean = head[:, : self.n], head[:, self.n :]
+            log_sigma, mean = head.split([self.n, head.shape[1] - self.n], dim=1)
             if len(clues) == 2:
                 mean = (mean.unflatten(1, (self.n, -1)) * clues[1][:, None]).sum(dim=2)
             else:
@@ -163,8 +141,8 @@ class WideGroup(nn.Module):
         # Starting with little noise lets the narrow groups take the scene first.
         self.prior_log_sigma = nn.Parameter(torch.full((n,), _WIDE_LOG_SIGMA))
         self.offset_log_sigma = nn.Parameter(torch.zeros(n))
-        self.mismatch = _linear(n + n_clues, _DETAIL_RANK)
-        self.correction = _linear(_DETAIL_RANK, n, 0.1, bias=False)
+        self.mismatch = linear(n + n_clues, _DETAIL_RANK)
+        self.correction = linear(_DETAIL_RANK, n, 0.1, bias=False)
 
     def forward(
         self, trace: Trace, mean: Tensor, clues: tuple[Tensor, ...] | None
@@ -172,7 +150,7 @@ class WideGroup(nn.Module):
         """Draw the group, whose prior has this `mean`."""
         offset = None
         if clues is not None:
-            correction = self.correction(self.mismatch(_join(mean, *clues)))
+            correction = self.correction(self.mismatch(join(mean, *clues)))
             offset = Gaussian(correction, _clamp(self.offset_log_sigma))
         return trace.draw(self.n, Gaussian(mean, _clamp(self.prior_log_sigma)), offset)
 
@@ -214,12 +192,12 @@ class LayeredNetwork(Network):
             ]
         )
         self.group_sizes = [cast(int, group.n) for group in self.groups]
-        self.features_a = _linear(a.form, 2 * a.features)
-        self.features_b = _linear(a.form + b.form, 2 * b.features)
+        self.features_a = linear(a.form, 2 * a.features)
+        self.features_b = linear(a.form + b.form, 2 * b.features)
         n_fields = len(self.segmentation.fields())
-        self.flow_a = _linear(a.motion + self.products_a.n, n_fields, 0.3, bias=False)
-        self.flow_b = _linear(motion + self.products_b.n, n_fields, 0.3, bias=False)
-        self.mask = _linear(shape_b, mask_detail, 0.3)
+        self.flow_a = linear(a.motion + self.products_a.n, n_fields, 0.3, bias=False)
+        self.flow_b = linear(motion + self.products_b.n, n_fields, 0.3, bias=False)
+        self.mask = linear(shape_b, mask_detail, 0.3)
 
     def calibrate(self, flow: Tensor) -> None:
         self.segmentation.calibrate(flow)
@@ -231,51 +209,50 @@ class LayeredNetwork(Network):
     def encode(self, flow: Tensor) -> Layers:
         return self.segmentation(flow)
 
+    def _measure(self, flow: Tensor) -> tuple[Tensor, ...]:
+        *features, mask, totals = self.segmentation(flow)
+        return join(*features), mask.round().byte(), totals
+
+    def _encode_measured(self, *measured: Tensor) -> Layers:
+        features, mask, totals = measured
+        parts = features.split(self.segmentation.widths, dim=1)
+        return Layers._make([*parts, mask.float(), totals])
+
     def descend(self, trace: Trace, evidence: Layers | None = None) -> Drawing:
         seen, groups = evidence, self.groups
         context_a = seen and self.encoder_a(seen.first_form, self.low_precision)
         form_a = groups[0](trace, None, seen and (context_a,))
-        features = _gate(self.features_a(form_a))
-        shape_a = _join(form_a, groups[1](trace, features, seen and (context_a,)))
+        features = gate(self.features_a(form_a))
+        shape_a = join(form_a, groups[1](trace, features, seen and (context_a,)))
 
         context_b = seen and self.encoder_b(
-            _join(seen.second_form, form_a), self.low_precision
+            join(seen.second_form, form_a), self.low_precision
         )
-        form = _join(form_a, groups[2](trace, shape_a, seen and (context_b,)))
-        features = _gate(self.features_b(form))
-        shape_b = _join(
+        form = join(form_a, groups[2](trace, shape_a, seen and (context_b,)))
+        features = gate(self.features_b(form))
+        shape_b = join(
             form, groups[3](trace, features, seen and (context_b, seen.mask_detail))
         )
 
         motion_a = groups[4](trace, shape_a, seen and (context_a, seen.first_motion))
-        both = seen and _join(seen.first_motion, seen.second_motion)
-        motion_b = groups[5](
-            trace, _join(shape_b, motion_a), seen and (context_b, both)
-        )
-        motion = _join(motion_a, motion_b)
+        both = seen and join(seen.first_motion, seen.second_motion)
+        motion_b = groups[5](trace, join(shape_b, motion_a), seen and (context_b, both))
+        motion = join(motion_a, motion_b)
 
         detail = seen and (both, seen.motion_detail)
         products_a = groups[6](trace, self.products_a(shape_a, motion_a), detail)
         products_b = groups[7](trace, self.products_b(shape_b, motion), detail)
         return Drawing(
-            self.flow_a(_join(motion_a, products_a)),
-            self.flow_b(_join(motion, products_b)),
+            self.flow_a(join(motion_a, products_a)),
+            self.flow_b(join(motion, products_b)),
             self.mask(shape_b),
         )
 
-    def _paint(self, drawing: Drawing) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the two layers (n, 2, n_pixels) and the mask's logits."""
-        fields = self.segmentation.fields()
-        first = (drawing.first @ fields).unflatten(1, (2, -1))
-        second = (drawing.second @ fields).unflatten(1, (2, -1))
-        return first, second, (4 * drawing.mask) @ self.segmentation.mask_terms - 2
-
-    def _blend(self, first: Tensor, second: Tensor, mask: Tensor) -> Tensor:
-        return torch.addcmul(first, second, mask[:, None]).unflatten(2, (self.size, -1))
-
     def render(self, state: Drawing) -> Tensor:
-        first, second, logits = self._paint(state)
-        return self._blend(first, second, _step(logits))
+        fields = self.segmentation.fields()
+        first, second = ((c @ fields).unflatten(1, (2, -1)) for c in state[:2])
+        mask = mask_logits(4 * state.mask, self.segmentation.mask_terms).sign().relu()
+        return torch.addcmul(first, second, mask[:, None]).unflatten(2, (self.size, -1))
 
     def compare(
         self, flow: Tensor, evidence: Layers, state: Drawing
@@ -285,14 +262,14 @@ class LayeredNetwork(Network):
         A sharp mask passes no gradient of the endpoint error, and through a blurred
         one the decoder never finds a small object.
         """
-        first, second, logits = self._paint(state)
-        mask = _step(evidence.mask - 0.5)
-        error = layered_endpoint_error(self._blend(first, second, mask), flow, mask)
-        missed = F.binary_cross_entropy_with_logits(logits, evidence.mask)
-        weight = _MASK_WEIGHT * self.size**2 * self.segmentation.contrast
-        with torch.no_grad():
-            reconstruction = self._blend(first, second, _step(logits))
-        return reconstruction, error + weight * missed
+        front, layers = self.segmentation, torch.stack(state[:2])
+        weights = layer_weights(evidence.totals.T)
+        error = flow_error(layers, front.fields(), flow, evidence.mask.round(), weights)
+        moments = front.mask_moments(evidence)
+        missed = mask_error(4 * state.mask, front.mask_terms, moments)
+        shown = Drawing._make(part.detach()[:_N_SHOWN] for part in state)
+        weight = _MASK_WEIGHT * self.size**2 * front.contrast
+        return self.render(shown), error + weight * missed
 
 
 class FlatLayeredNetwork(Network):
@@ -316,13 +293,19 @@ class FlatLayeredNetwork(Network):
     def encode(self, flow: Tensor) -> Layers:
         return self.layered.encode(flow)
 
+    def _measure(self, flow: Tensor) -> tuple[Tensor, ...]:
+        return self.layered._measure(flow)
+
+    def _encode_measured(self, *measured: Tensor) -> Layers:
+        return self.layered._encode_measured(*measured)
+
     def descend(self, trace: Trace, evidence: Layers | None = None) -> Drawing:
         offset = None
         if evidence is not None:
             means = Trace(torch.zeros_like(trace.noise))
             self.layered.descend(means, evidence)
             log_sigmas = [o.log_sigma.expand_as(o.mean) for o in means.offsets]
-            offset = Gaussian(_join(*means.deviations), _join(*log_sigmas))
+            offset = Gaussian(join(*means.deviations), join(*log_sigmas))
         return self.layered.descend(
             Trace(trace.draw(self.group_sizes[0], None, offset))
         )

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rofl_sk.vae.networks._errors import lengths
+from rofl_sk.vae.networks._errors import lengths, sum_by_layer
 
 RANK = 8
 """Number of learned fields that span the first layer."""
@@ -30,6 +30,7 @@ class Layers(NamedTuple):
     second_motion: Tensor  # the affine flow that the second layer adds
     motion_detail: Tensor
     mask: Tensor  # (n, n_pixels), from 0 on the first layer to 1 on the second
+    totals: Tensor  # (n, 2), the sum of the flow's lengths in each layer
 
 
 def polynomials(size: int, degree: int) -> Tensor:
@@ -234,5 +235,10 @@ class Segmentation(nn.Module):
     def forward(self, flow: Tensor) -> Layers:
         features, mask = self._features(flow)
         features = (features - self.feature_mean) / self.feature_scale
-        parts = [*features.split(self.widths, dim=1), mask]
-        return Layers(*parts)
+        totals = sum_by_layer(lengths(flow), mask.round()).T
+        return Layers._make([*features.split(self.widths, dim=1), mask, totals])
+
+    def mask_moments(self, layers: Layers) -> Tensor:
+        """The mask's mean products with `mask_terms`, before they were scaled."""
+        place = slice(sum(self.widths[:2]), sum(self.widths[:3]))
+        return layers.mask_detail * self.feature_scale[place] + self.feature_mean[place]

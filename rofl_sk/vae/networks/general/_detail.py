@@ -15,13 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rofl_sk.vae.networks._hierarchy import Trace, in_bfloat16
-from rofl_sk.vae.networks.general._groups import (
-    Dense,
-    MeasuredGroup,
-    hidden,
-    join,
-    outer,
-)
+from rofl_sk.vae.networks._layers import join, outer
+from rofl_sk.vae.networks.general._groups import Dense, MeasuredGroup, hidden
 
 _COARSE, _FINE = 22, 40  # cosines; each count ends a ring of frequencies
 _GRAIN, _POPULATION = 3, 64

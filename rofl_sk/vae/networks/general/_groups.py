@@ -11,29 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rofl_sk.vae.networks._hierarchy import Gaussian, Trace, in_bfloat16, soft_clamp
+from rofl_sk.vae.networks._layers import gate, linear
 
 _HIDDEN_LOG_SIGMA, _MEASURED_LOG_SIGMA = -4.0, math.log(0.04)
-
-
-def linear(n_in: int, n_out: int, gain: float = 1.0, bias: bool = True) -> nn.Linear:
-    layer = nn.Linear(n_in, n_out, bias=bias)
-    with torch.no_grad():
-        layer.weight.mul_(gain)
-        if bias:
-            layer.bias.mul_(gain)
-    return layer
-
-
-def join(*parts: Tensor) -> Tensor:
-    return torch.cat(parts, dim=1)
-
-
-def outer(a: Tensor, b: Tensor) -> Tensor:
-    return (a.unsqueeze(2) * b.unsqueeze(1)).flatten(1)
-
-
-def gate(x: Tensor) -> Tensor:
-    return F.silu(x[:, : x.shape[1] // 2]) * x[:, x.shape[1] // 2 :]
 
 
 class Dense(nn.Module):

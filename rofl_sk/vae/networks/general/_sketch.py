@@ -12,14 +12,12 @@ from torch.nn import functional as F
 
 from rofl_sk.vae.networks._errors import lengths
 from rofl_sk.vae.networks._hierarchy import Trace
+from rofl_sk.vae.networks._layers import join, linear, outer
 from rofl_sk.vae.networks.general._groups import (
     Dense,
     LearnedGroup,
     MeasuredGroup,
     hidden,
-    join,
-    linear,
-    outer,
 )
 from rofl_sk.vae.networks.general._summary import RANK, Summarizer, Summary, trust
 

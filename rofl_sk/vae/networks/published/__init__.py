@@ -13,11 +13,6 @@ from rofl_sk.vae.networks._hierarchy import Network
 from rofl_sk.vae.networks.published._ladder import ConvNetwork
 from rofl_sk.vae.networks.published._layout import Layout
 
-FORMAT_1: dict[str, dict[str, Any]] = {
-    latents: {"legacy": True} for latents in ("hierarchical", "flat", "spatial")
-}
-"""The keywords that give each network the arithmetic of a file of format 1."""
-
 
 class _Builder:
     """Make a network from the arguments of `Layout`, with some defaults changed."""
@@ -72,7 +67,6 @@ PAPER = Family(
     weight_bytes=count_weight_bytes,
     draws_noise=False,
     slow_on_cpu=True,
-    format_1=FORMAT_1,
 )
 
 SEPARABLE = replace(
