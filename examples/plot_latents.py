@@ -2,8 +2,8 @@
 What do the latents mean?
 =========================
 
-Relate the shipped model's latents to the causes of the flow, in Cartesian and in
-polar coordinates, and watch one of them move the object.
+Relate the latents of the shipped "fixate-1" model to the causes of the flow, in
+Cartesian and in polar coordinates, and watch one of them move the object.
 """
 
 import matplotlib.pyplot as plt
@@ -34,8 +34,7 @@ information = mutual_information(Z.loc[:, active], y, method="bins")
 plot_mutual_information(information, vae.latent_groups_[active])
 
 # %%
-# Take importances among the active latents alone. The others are nearly collinear
-# with them, which would give a few latents huge weights that cancel.
+# Which of them does a linear read-out use for each factor?
 
 narrow = Z.loc[:, active]
 probe = DCIScorer().fit(narrow[:15_000], y[:15_000])

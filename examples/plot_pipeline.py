@@ -2,7 +2,7 @@
 Can a VAE find the causes of optic flow without labels?
 =======================================================
 
-Train the cNVAE for half a minute, and ask a linear read-out of its latents for the
+Train the hierarchical VAE briefly, and ask a linear read-out of its latents for the
 gaze, the observer's velocity, and the object's position and velocity.
 """
 
@@ -13,16 +13,16 @@ from sklearn.pipeline import Pipeline
 from rofl_sk import CNVAETransformer, ROFLGenerator
 from rofl_sk.plotting import plot_reconstructions, plot_samples, plot_training_curves
 
-splits = ROFLGenerator(random_state=0).sample_splits(50_000)
+splits = ROFLGenerator(random_state=0).sample_splits(40_000)
 (X, y), (X_test, y_test) = splits.train, splits.test
 
 # %%
 # The pipeline
 # ------------
-# The VAE ignores ``y``; only the ridge regression sees it. Without ``max_epochs``
-# it trains five times as long, and does better.
+# The VAE ignores ``y``; only the ridge regression sees it. With its default
+# settings it trains about five times as long, and does better.
 
-vae = CNVAETransformer(max_epochs=8, random_state=0)
+vae = CNVAETransformer(max_epochs=5, batch_size=384, random_state=0)
 pipe = Pipeline([("vae", vae), ("ridge", RidgeCV())]).fit(X, y)
 print(f"mean R² from the latents: {pipe.score(X_test, y_test):.2f}")
 print(f"mean R² from the pixels:  {RidgeCV().fit(X, y).score(X_test, y_test):.2f}")
