@@ -2,17 +2,19 @@
 
 import warnings
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import KFold, check_cv
 
 from rofl_sk._arrays import list_names
-from rofl_sk._reporting import warn
+from rofl_sk._reporting import progress, warn
 from rofl_sk.gsm import V1Regressor
+from rofl_sk.gsm._counts import pool_repeats
 from rofl_sk.gsm._surrounds import SURROUNDS
 from rofl_sk.metrics import BrainAlignmentScorer
 from rofl_sk.metrics._alignment_scores import bits_per_spike
@@ -22,6 +24,8 @@ _SCORES = ["r", "noise_ceiling", "normalized_r"]
 
 def _check_folds(cv: Any, n_images: int) -> list[tuple[np.ndarray, np.ndarray]]:
     rows = np.arange(n_images)
+    if isinstance(cv, Integral):
+        cv = KFold(int(cv), shuffle=True, random_state=0)
     folds = [(rows[train], rows[test]) for train, test in check_cv(cv).split(rows)]
     tested = np.sort(np.concatenate([rows[:0], *(test for _, test in folds)]))
     if not np.array_equal(tested, rows) or any(np.isin(*f).any() for f in folds):
@@ -32,24 +36,20 @@ def _check_folds(cv: Any, n_images: int) -> list[tuple[np.ndarray, np.ndarray]]:
     return folds
 
 
-def _score_neuron(
-    fitted: np.ndarray, held_out: np.ndarray, counts: np.ndarray, name: Any
-) -> dict[str, float]:
+def _score_neuron(held_out: np.ndarray, counts: np.ndarray) -> dict[str, float]:
     """Score held-out rates (n_images, 1) against counts (n_repeats, n_images, 1)."""
     scores = {"r": np.nan, "bits_per_spike": np.nan}
-    if not (held_out > 0).all():
+    means, n_repeats = pool_repeats(counts)
+    if not (held_out > 0).all() or not np.ptp(means[n_repeats > 0]):
         return scores
     log_rates = np.tile(np.log(held_out), (len(counts), 1))
     scores["bits_per_spike"] = bits_per_spike(log_rates, counts.reshape(-1, 1)).item()
-    if np.ptp(fitted) > 0:
-        repeats = [pd.DataFrame(repeat, columns=[name]) for repeat in counts]
-        y = repeats if len(repeats) > 1 else repeats[0]
-        # The scorer's read-out is here a positive slope, which leaves r as it is.
-        # One feature has no alignment, and the caller reports any other NaN.
-        with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
-            result = BrainAlignmentScorer(cv=2).fit(fitted, y).evaluate(held_out, y)
-        scores |= result.to_frame().filter(_SCORES).iloc[0].to_dict()
-    return scores
+    y = counts if len(counts) > 1 else counts[0]
+    # Fitted from the counts to themselves, the scorer's read-out leaves r as it is.
+    # One feature has no alignment, and the caller reports any other NaN.
+    with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
+        result = BrainAlignmentScorer(cv=2).fit(means, y).evaluate(held_out, y)
+    return scores | result.to_frame().filter(_SCORES).iloc[0].to_dict()
 
 
 def score_surrounds(
@@ -61,6 +61,7 @@ def score_surrounds(
     diameter: ArrayLike = 1.0,
     models: Mapping[str, Any] | None = None,
     cv: Any = 5,
+    verbose: int = 1,
 ) -> pd.DataFrame:
     """Compare kinds of surround as models of recorded V1 neurons, on held-out images.
 
@@ -81,7 +82,10 @@ def score_surrounds(
         From a name to a fitted :class:`~rofl_sk.gsm.V1Transformer`, or to the kind of
         surround of a shipped one. By default, all four kinds.
     cv : int, splitter or iterable of (train, test) indices, default=5
-        Folds that test each image once. A number gives contiguous folds.
+        Folds that test each image once. A number gives shuffled folds, the same each
+        time. Contiguous ones lower the scores of a neuron whose rate drifts.
+    verbose : int, default=1
+        Whether to show a progress bar.
 
     Returns
     -------
@@ -111,15 +115,15 @@ def score_surrounds(
         raise ValueError("models must name at least one model.")
     folds = _check_folds(cv, np.shape(images)[0])
     tables = []
-    for name, model in models.items():
+    for name, model in progress(models.items(), "Models", verbose):
         regressor = V1Regressor(
             model, pixels_per_degree=pixels_per_degree, origin=origin, diameter=diameter
         )
-        y, fitted, held_out = regressor._fit(images, counts, folds)
+        y, held_out = regressor._fit(images, counts, folds)
         neurons = range(y.shape[2]) if regressor._labels is None else regressor._labels
         table = pd.DataFrame(
             {"model": name, "neuron": neuron}
-            | _score_neuron(fitted[:, [i]], held_out[:, [i]], y[..., [i]], neuron)
+            | _score_neuron(held_out[:, [i]], y[..., [i]])
             for i, neuron in enumerate(neurons)
         )
         for column in ("orientation", "gain", "baseline"):
@@ -129,8 +133,8 @@ def score_surrounds(
     undefined = result.filter(_SCORES).isna().any(axis=1)
     if undefined.any():
         warn(
-            "Neurons that are silent or missing in some fold's training images, that "
-            "a model does not drive, or whose repeats do not agree, have NaN scores: "
+            "Neurons that are constant, silent or missing in some fold's training "
+            "images, or whose repeats do not agree, have NaN scores: "
             f"{list_names(result['neuron'][undefined].unique())}.",
             UndefinedMetricWarning,
         )

@@ -70,3 +70,14 @@ def fit_tuning(responses: np.ndarray, counts: Counts) -> Tuning:
     best = int(np.argmax(spikes @ np.log1p(fractions * departures)))
     driven = mean_count * fractions[best]
     return Tuning(best, driven / means[best], mean_count - driven)
+
+
+def predict_held_out(
+    responses: np.ndarray, counts: Counts, folds: list[tuple[np.ndarray, np.ndarray]]
+) -> np.ndarray:
+    """Predict each fold's test images from a fit to its training ones, (n_images,)."""
+    rates = np.full(len(responses), np.nan)
+    for train, test in folds:
+        tuning = fit_tuning(responses[train], Counts(*(part[train] for part in counts)))
+        rates[test] = tuning.predict(responses[test])
+    return rates

@@ -15,7 +15,13 @@ from sklearn.utils.validation import check_is_fitted
 from rofl_sk._arrays import as_array, check_numeric, column_labels, match_columns
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._validation import PlainParamsMixin, check_number
-from rofl_sk.gsm._counts import Counts, Tuning, fit_tuning, pool_repeats
+from rofl_sk.gsm._counts import (
+    Counts,
+    Tuning,
+    fit_tuning,
+    pool_repeats,
+    predict_held_out,
+)
 from rofl_sk.gsm._filters import check_fitted_patches
 from rofl_sk.gsm._luminance import check_range
 from rofl_sk.gsm._resampling import crop_field
@@ -146,7 +152,7 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         return tags
 
     def _fit(self, X: ArrayLike, y: ArrayLike, folds: list[Any]) -> list[np.ndarray]:
-        """Fit; return the counts, the fitted rates, and the folds' held-out rates."""
+        """Fit, and return the checked counts and the folds' held-out rates."""
         n_angles = check_number(
             self.n_orientations, "n_orientations", 1, 720, integer=True
         )
@@ -159,20 +165,16 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         self._is_single = np.ndim(y) == 1
         self._fields = self._check_fields(counts.means.shape[1])
         tunings = np.empty((len(self._fields), len(Tuning._fields)))
-        fitted, held_out = np.full((2, *counts.means.shape), np.nan)
+        held_out = np.empty(counts.means.shape)
         for neurons, patches in self._fields_of(images):
             responses = self.model_._respond_at(patches, angles)
             for neuron in neurons:
                 own = Counts(*(part[:, neuron] for part in counts))
-                tunings[neuron] = tuning = fit_tuning(responses, own)
-                fitted[:, neuron] = tuning.predict(responses)
-                for train, test in folds:
-                    seen = Counts(*(part[train] for part in own))
-                    tuning = fit_tuning(responses[train], seen)
-                    held_out[test, neuron] = tuning.predict(responses[test])
+                tunings[neuron] = fit_tuning(responses, own)
+                held_out[:, neuron] = predict_held_out(responses, own, folds)
         best, self.gain_, self.baseline_ = tunings.T
         self.orientation_ = np.where(self.gain_ > 0, angles[best.astype(int)], np.nan)
-        return [given, fitted, held_out]
+        return [given, held_out]
 
     def _check_images(self, X: ArrayLike, reset: bool) -> np.ndarray:
         images = check_fitted_patches(self, X, reset)

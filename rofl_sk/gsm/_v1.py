@@ -52,7 +52,9 @@ class V1Transformer(SavingMixin, PlainParamsMixin, TransformerMixin, BaseEstimat
         What shares a mixer with the centre. "binary": the surround of the neuron's own
         orientation, as far as the two seem to belong together. "flexible": the surround
         of any one orientation, or none, as in `GSMMixture`. "shared": always the
-        surround of its own orientation. "none": nothing.
+        surround of its own orientation. "none": nothing. "binary" does not learn its
+        independent component's covariances, but fixes them at multiples of the shared
+        one's, which were chosen to give suppression that is tuned to orientation.
     wavelength : float, default=3.5
         The filters' period in pixels, above 2.
     n_phases : {1, 2}, default=2

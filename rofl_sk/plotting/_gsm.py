@@ -19,8 +19,6 @@ from rofl_sk.plotting._curves import _plot_family
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["plot_bowtie", "plot_covariance", "plot_saliency", "plot_surround_tuning"]
-
 _CONDITIONS = {
     "diameter": "grating diameter (pixels)",
     "orientation": "surround orientation from centre's (°)",

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from skimage import data
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.model_selection import ShuffleSplit, cross_val_predict
+from sklearn.model_selection import KFold, ShuffleSplit, cross_val_predict
 
 from rofl_sk.benchmark import score_surrounds
 from rofl_sk.datasets import sample_patches
@@ -45,12 +45,27 @@ def test_scores_are_those_of_held_out_predictions(images):
     images = images[:100]
     repeats = np.random.default_rng(0).poisson(rates_of(images, "none", 1), (4, 100))
     mean = repeats.mean(axis=0)
-    rates = cross_val_predict(V1Regressor("none", pixels_per_degree=9), images, mean)
+    model = V1Regressor("none", pixels_per_degree=9)
+    rates = cross_val_predict(model, images, mean, cv=KFold(3))
     gains = mean * np.log(rates / mean.mean()) - rates + mean.mean()
-    row = score(images, repeats[..., None]).iloc[0]
+    row = score(images, repeats[..., None], cv=KFold(3)).iloc[0]
     assert_allclose(row["r"], np.corrcoef(rates, mean)[0, 1])
     assert_allclose(row["bits_per_spike"], gains.sum() / mean.sum() / np.log(2))
     assert_allclose(row["normalized_r"], row["r"] / row["noise_ceiling"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_drift_and_a_wrong_model_give_honest_scores(images):
+    images = images[:300]
+    response = rates_of(images, "none", 3)
+    drifting = np.random.default_rng(0).poisson(np.linspace(5, 11, 300) + response)
+    any_stripes = V1Transformer.from_pretrained("none").transform(images).sum(axis=1)
+    table = score(images, np.c_[drifting, 1.0 * (any_stripes < np.median(any_stripes))])
+    assert table["r"][0] == pytest.approx(
+        np.corrcoef(response, drifting)[0, 1], abs=0.1
+    )
+    assert table["gain"][1] == 0
+    assert -0.3 < table["r"][1] <= 0
 
 
 def test_neurons_that_cannot_be_scored_are_named(images):
