@@ -10,6 +10,7 @@ import argparse
 from pathlib import Path
 
 from _corpus import draw_corpus
+from _restarts import RestartGround
 
 from rofl_sk import CNVAETransformer
 
@@ -22,15 +23,17 @@ def main():
     parser.add_argument("--model", type=Path, default=SHIPPED)
     parser.add_argument("--minutes", type=float, default=91)
     args = parser.parse_args()
+    X = draw_corpus(1_200_000, seed=0)
     vae = CNVAETransformer(
         architecture="general",
         max_time=60 * args.minutes,
         checkpoint_dir=ROOT / "output" / "checkpoints",
+        callbacks=[RestartGround(X)],
         random_state=0,
         verbose=1,
     )
-    vae.fit(draw_corpus(1_200_000, seed=0))
-    vae.set_params(max_time=None, checkpoint_dir=None, verbose=0).save(args.model)
+    vae.fit(X)
+    vae.set_params(max_time=None, verbose=0).save(args.model)
 
 
 if __name__ == "__main__":

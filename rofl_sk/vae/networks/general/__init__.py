@@ -32,5 +32,5 @@ GENERAL = Family(
     weight_bytes=count_weight_bytes,
     threads=1,
     draws_noise=False,
-    speed_range=(1e-3, 20.0),
+    speed_range=(1e-3, 5.0),
 )

@@ -40,6 +40,17 @@ class Drawing(NamedTuple):
         return torch.addcmul(self.ground, self.figure, mask[:, None])
 
 
+def ground_error(ground: Tensor, dominant: Tensor, weight: Tensor) -> Tensor:
+    """The weighted mean of the logarithm of each field's endpoint error.
+
+    A few latents cannot draw every field. This has them draw some exactly, instead of
+    all roughly.
+    """
+    errors = lengths(ground - dominant).mean(dim=1, keepdim=True)
+    mean = (weight * (errors / _CLOSE).log1p()).mean()
+    return _GROUND_WEIGHT * ground.shape[2] * mean
+
+
 class Sketch(nn.Module):
     """Unless it is `hierarchical`, every prior is standard and hidden units hide."""
 
@@ -135,15 +146,12 @@ class Sketch(nn.Module):
     def error(self, flow: Tensor, seen: Summary, drawing: Drawing) -> Tensor:
         """Sum the errors of the ground, of the figure's flow and of its mask.
 
-        A few latents cannot draw every field. Weighted by trust, and through its
-        logarithm, the ground's error has them draw some exactly instead of all
-        roughly. A small figure counts about as much as a large one.
+        A small figure counts about as much as a large one.
         """
         dominant = self.summarize.dominant_motion(seen)
         residual, sharp = flow - dominant, (seen.mask - 0.5).sign().relu()
-        weight = trust(residual, 0.01)
+        weight = trust(residual)
         weight = weight / weight.mean()
-        ground = lengths(drawing.ground - dominant).mean(dim=1, keepdim=True)
 
         def inside(field: Tensor) -> Tensor:
             return (lengths(field) * sharp).mean(dim=1, keepdim=True)
@@ -153,6 +161,6 @@ class Sketch(nn.Module):
             drawing.logits, seen.mask, reduction="none"
         ).mean(dim=1, keepdim=True)
         outline = missed / (seen.mask.mean(dim=1, keepdim=True) + 0.03)
-        errors = _GROUND_WEIGHT * weight * (ground / _CLOSE).log1p()
-        errors += weight.sqrt() * (_FIGURE_WEIGHT * figure + _MASK_WEIGHT * outline)
-        return sharp.shape[1] * errors.mean()
+        errors = weight.sqrt() * (_FIGURE_WEIGHT * figure + _MASK_WEIGHT * outline)
+        ground = ground_error(drawing.ground, dominant, weight)
+        return ground + sharp.shape[1] * errors.mean()

@@ -50,7 +50,7 @@ def figure_mask(residual: Tensor) -> Tensor:
     return fourth.div_(fourth + threshold.square())
 
 
-def trust(residual: Tensor, floor: float) -> Tensor:
+def trust(residual: Tensor, floor: float = 0.01) -> Tensor:
     """Weights (n, 1) that favour the fields of which most pixels are fitted closely."""
     return 1 / (_typical(lengths(residual) + 1e-4) + floor)
 
