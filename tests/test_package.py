@@ -1,4 +1,5 @@
 import inspect
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -31,7 +32,7 @@ def public_objects():
 def describe(name, function):
     signature = inspect.signature(function)
     bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
-    return f"{name}{inspect.Signature(bare)}"
+    return re.sub(r" at 0x\w+", "", f"{name}{inspect.Signature(bare)}")
 
 
 def signatures():

@@ -1,5 +1,7 @@
 """The plain controls. Each takes rows of a stimulus, and returns an encoder."""
 
+from collections.abc import Callable
+
 import numpy as np
 from sklearn.decomposition import PCA
 
@@ -18,7 +20,7 @@ def _principal_components(X: np.ndarray) -> Encoder:
     return lambda X: pca.transform(X)[:, variances > 1e-10 * variances[0]]
 
 
-CONTROLS = {
+CONTROLS: dict[str, Callable[[np.ndarray], Encoder]] = {
     "raw pixels": lambda X: np.asarray,
     "PCA": _principal_components,
     "random features": lambda X: (

@@ -82,7 +82,7 @@ class Physiology:
                 for t in (self.translation, self.rotation, self.spiral, self.speed)
             ]
         )
-        units = {}
+        units: dict[str, np.ndarray] = {}
         for name, curves in ("translation", translation), ("rotation", rotation):
             x, y, z = tuning.preferred_directions(curves, directions).T
             units |= {f"{name}_x": x, f"{name}_y": y, f"{name}_z": z}

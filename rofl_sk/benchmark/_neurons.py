@@ -65,7 +65,7 @@ def _score_fold(
         return np.where(kept[rows, None], recording.responses[rows], np.nan)
 
     trials, inner = _cut(recording, train, lags)
-    if isinstance(scorer.cv, Integral) and len(np.unique(trials)) < scorer.cv:
+    if isinstance(scorer.cv, Integral) and len(np.unique(trials)) < int(scorer.cv):
         fitted = clone(scorer).fit(Z[train], responses(train, inner))
     else:
         fitted = clone(scorer).fit(Z[train], responses(train, train), trials)
@@ -98,7 +98,7 @@ def _over_folds(folds: list[dict[str, np.ndarray]], ceilings: Any) -> pd.DataFra
 
 def _summary(scores: pd.DataFrame) -> dict[str, float]:
     """Return the means over neurons, with 95% intervals from Student's t."""
-    row = {}
+    row: dict[str, float] = {}
     for name, values in scores.filter(items=_SUMMARIZED).items():
         mean, margin = (
             values.mean(),
@@ -228,7 +228,9 @@ def score_on_neurons(
         check_width(flat.shape[1])
     responses = check_responses(Y, len(flat), "Y")
     neurons = column_names(Y, responses.shape[-1])
-    labels = check_groups(np.zeros(len(flat)) if groups is None else groups, len(flat))
+    labels = check_groups(groups, len(flat))
+    if labels is None:
+        labels = np.zeros(len(flat), np.intp)
     recording = Recording.merge(
         flat, responses.reshape(-1, *responses.shape[-2:]), labels
     )

@@ -107,7 +107,7 @@ class Recording:
 
     def folds(self, n_folds: int, gap: int) -> Folds:
         """Deal out the trials in turn or, with too few, cut the bins into stretches."""
-        observed = self.counts.any(axis=1)
+        observed = self.counts.sum(axis=1) > 0
         present = np.unique(self.labels[observed])
         if len(present) < n_folds:
             return contiguous_folds(observed, n_folds, gap, None)
@@ -124,7 +124,7 @@ class Recording:
         n_free = np.isfinite(own).sum(axis=0) / observed_mean(1 / own, 0)  # of the mean
         noise = np.array([observed_mean(self.noise[b], 0) for b in scored])
         total = np.array([observed_variance(self.responses[b]) for b in scored])
-        n_bins = sum(np.count_nonzero(self.counts[b], axis=0) for b in scored)
+        n_bins = np.count_nonzero(np.vstack([self.counts[b] for b in scored]), axis=0)
         n_between = n_bins - len(scored)
         chance = stats.f.isf(_CHANCE, n_between, n_free) * divide(n_between, n_bins)
         reliable = observed_mean(total, 0) > chance * observed_mean(noise, 0)

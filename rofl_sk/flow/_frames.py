@@ -57,7 +57,7 @@ def iter_frames(X: Any) -> Iterator[np.ndarray]:
 def split_known(frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the flow (2, height, width), 0 where unknown, and the known pixels."""
     flow = np.moveaxis(frame, 2, 0).astype(np.float64, order="C")
-    known = (np.abs(flow) <= _LARGEST_KNOWN).all(axis=0)
+    known = np.abs(flow).max(axis=0) <= _LARGEST_KNOWN  # NaN fails too
     return np.where(known, flow, 0), known
 
 

@@ -89,7 +89,7 @@ class NaturalFlowGenerator(PlainParamsMixin, BaseEstimator):
         The retina spans -fov to +fov degrees on both axes.
     depth_maps : list of arrays of shape (height, width), default=None
         Distances along the optical axis in metres, with row 0 at the top. An item
-        may also be a mapping with a "depth" entry, such as an open ``.npz`` file.
+        may also be a mapping with a "depth" entry, such as ``dict(np.load(path))``.
         Pixels that are 0, NaN, infinite or masked take the nearest known depth.
         Each scene stretches a random square of one map over the retina, so the
         camera's own field of view plays no part.

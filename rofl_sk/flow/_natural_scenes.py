@@ -80,7 +80,8 @@ def cause_names(n_objects: int) -> list[str]:
 def _log_uniform(
     rng: np.random.Generator, bounds: tuple[float, float], shape: int | tuple[int, ...]
 ) -> np.ndarray:
-    return np.exp(rng.uniform(*np.log(bounds), shape))
+    low, high = np.log(bounds)
+    return np.exp(rng.uniform(low, high, shape))
 
 
 def _directions(

@@ -147,7 +147,7 @@ class VideoFlow(WindowTransformer):
         def step(previous: Frame, current: Frame) -> tuple[np.ndarray, bool, bool]:
             flow, is_lost = method.estimate(previous.pixels, current.pixels)
             field, known = window.average(flow, method.y, method.x)
-            return field * seen / current.interval, known.any(), is_lost
+            return field * seen / current.interval, bool(known.any()), is_lost
 
         prepared = (
             frame._replace(pixels=method.prepare(frame.pixels))

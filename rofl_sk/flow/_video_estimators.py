@@ -49,7 +49,7 @@ class DIS:
         limit = max(_WORKING_SIDE, _PIXELS_PER_CELL * 2 * reach / window.spacing)
         zoom = min(1, limit / max(sides))
         self._shape = [max(MIN_SIDE, round(zoom * side)) for side in sides]
-        self._grid = np.dstack(np.indices(self._shape, np.float32)[::-1])
+        self._grid = np.dstack(list(np.indices(self._shape, np.float32))[::-1])
         self.y, self.x = (
             np.interp(np.linspace(part.start, part.stop, n + 1), np.arange(len(e)), e)
             for part, n, e in zip(self._crop, self._shape, edges, strict=True)
@@ -78,7 +78,7 @@ class DIS:
             shift, _ = self._cv2.phaseCorrelate(*pair.astype(np.float32))
             x, y = np.rint(shift).astype(int)
             unmoved = np.roll(pair[1], (-y, -x), axis=(0, 1))
-            second = self._search(pair[0], unmoved) + np.float32([x, y])
+            second = self._search(pair[0], unmoved) + np.array([x, y], np.float32)
             if (better := self._match(pair, second)) > match + _CLEAR_GAIN:
                 flow, match = second, better
         if (stripes := _along_stripes(pair[0])) is not None:

@@ -13,7 +13,7 @@ from rofl_sk._reporting import progress
 from rofl_sk.flow._video_file import count_packets, decode_file
 
 MIN_SIDE = 16  # pixels
-_LUMA = np.float32([0.299, 0.587, 0.114])  # ITU-R BT.601
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
 
 
 class Frame(NamedTuple):

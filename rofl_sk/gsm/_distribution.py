@@ -57,7 +57,7 @@ def check_parameters(layout: Layout, parameters: Parameters) -> None:
     weights, covariances, noise = parameters
     shapes = [weights.shape, noise.shape, *(matrix.shape for matrix in covariances)]
     n_features = max(columns.max() for columns in layout.columns) + 1
-    expected = [(len(layout.members),), (n_features,)]
+    expected: list[tuple[int, ...]] = [(len(layout.members),), (n_features,)]
     expected += [(len(columns),) * 2 for columns in layout.columns]
     if not (
         shapes == expected

@@ -223,7 +223,7 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
             )
         fields = np.empty((n_neurons, 3))
         fields[:, :2], fields[:, 2] = origin, diameter
-        return fields * self.pixels_per_degree
+        return fields * np.float64(self.pixels_per_degree)
 
     def _fields_of(self, images: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the neurons that have each receptive field, with its patches."""

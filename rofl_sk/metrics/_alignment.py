@@ -379,6 +379,6 @@ class BrainAlignmentScorer(BaseScorer):
         super().__setstate__(BrainAlignmentScorer().get_params() | state)
         if "_offset" in state:
             rank, lags = np.isfinite(self.alpha_).astype(np.intp), check_lags(self.lags)
-            centre = vars(self).pop("_mean"), vars(self).pop("_offset")
+            centre = self.__dict__.pop("_mean"), self.__dict__.pop("_offset")
             weights = self.coef_, self.lag_, self.alpha_
             self._keep(LaggedReadOut(*weights, rank, lags, "gaussian", *centre))

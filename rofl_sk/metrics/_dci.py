@@ -205,7 +205,7 @@ class DCIScorer(BaseScorer):
                     "informativeness use DCIScorer(damping=0), or whiten the latents."
                 )
         else:
-            vars(self).pop("damping_", None)
+            self.__dict__.pop("damping_", None)
             latents = self._standardize(Z)
             self.probes_ = self._for_each_factor(
                 "Fitting probes",

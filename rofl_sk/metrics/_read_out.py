@@ -80,7 +80,7 @@ class LaggedReadOut:
         else:
             courses = np.linalg.eigh(self.coef @ self.coef.mT).eigenvectors[..., -1]
         peaks = np.take_along_axis(courses, abs(courses).argmax(axis=1)[:, None], 1)
-        has_weights = as_filters(self)[0].any(axis=(1, 2))
+        has_weights = np.count_nonzero(as_filters(self)[0], axis=(1, 2)) > 0
         return divide(np.where(peaks < 0, -1, 1) * courses, has_weights[:, None])
 
     def predict(self, Z: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray:

@@ -37,6 +37,11 @@ from rofl_sk.vae.training._train import private_random_state, train
 RandomState = int | np.random.RandomState | None
 
 
+def _same_labels(a: Any, b: Any) -> bool:
+    """Compare two lists of column labels, either of which may be None."""
+    return np.array_equal(a, b)
+
+
 def _is_portable(name: str, value: Any) -> bool:
     """Whether a setting suits any machine, and so goes into a saved file."""
     if name == "architecture":
@@ -206,9 +211,9 @@ class BaseAutoencoder(
         labels, names = column_labels(X), getattr(self, "feature_names_in_", None)
         if getattr(X, "shape", ())[1:] != (self.n_features_in_,):
             return X  # `Fields` has the clearer message for a wrong shape
-        if not np.array_equal(labels, names):  # format 1 may hold another order
+        if not _same_labels(labels, names):  # format 1 may hold another order
             X = in_pixel_order(X)
-        ours = np.array_equal(column_labels(X), pixel_names(self.net_.blueprint_.size))
+        ours = _same_labels(column_labels(X), pixel_names(self.net_.blueprint_.size))
         if names is not None or not ours:
             X = check_columns(self, X, reset=False)
         return as_rows(X)
@@ -309,7 +314,7 @@ class BaseAutoencoder(
         """Name each latent by its group and its place there, as ``group0_z3``."""
         check_is_fitted(self)
         names_in = getattr(self, "feature_names_in_", None)
-        if input_features is not None and not np.array_equal(input_features, names_in):
+        if input_features is not None and not _same_labels(input_features, names_in):
             input_features = in_pixel_order(
                 pd.DataFrame(columns=input_features)
             ).columns

@@ -76,9 +76,7 @@ def test_narrow_integers_count_as_python_ones():
         make_hyperflow(np.uint8(250), smoothness=np.uint8(70), random_state=0),
         make_hyperflow(250, smoothness=70, random_state=0),
     )
-    cells = simulate_mt_neurons(
-        np.full((3, 2), 9), np.int8(2), n_repeats=np.uint8(255)
-    )
+    cells = simulate_mt_neurons(np.full((3, 2), 9), np.int8(2), n_repeats=np.uint8(255))
     assert cells.repeats.shape == (255, 3, 2)
 
 

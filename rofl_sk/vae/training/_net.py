@@ -55,7 +55,7 @@ class VAENet(NeuralNet):
         return vars(self) | {"callbacks": [], "callbacks_": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     def initialize_criterion(self) -> Self:
         self.criterion_ = Objective(self.module_.group_sizes).float()
@@ -94,12 +94,12 @@ class VAENet(NeuralNet):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train from nothing, with the estimator's settings."""
-        vars(self).update(vars(self.trainer_(X)))
+        self.__dict__.update(vars(self.trainer_(X)))
         return self
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
         """Train for one pass, as the estimator's ``partial_fit`` does."""
-        vars(self).update(vars(self.trainer_(X, endless=True, previous=self)))
+        self.__dict__.update(vars(self.trainer_(X, endless=True, previous=self)))
         return self
 
     def train(self, fields: Fields, plan: Plan, callbacks: list[Any]) -> None:

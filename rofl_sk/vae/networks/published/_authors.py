@@ -160,7 +160,7 @@ def authors_names(network: ConvNetwork) -> dict[str, str]:
         for name, _ in part.named_parameters():
             inner = name
             for pattern, replacement in _CELL_PARTS:
-                inner = re.sub(pattern, replacement, inner)  # type: ignore[call-overload]
+                inner = re.sub(pattern, replacement, inner)
             names[f"{ours[part]}.{name}"] = f"{theirs}.{inner}"
     return names
 

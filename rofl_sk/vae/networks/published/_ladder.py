@@ -194,6 +194,6 @@ class ConvNetwork(Network):
         ]
         return 0.01 * torch.cat(tuple(norms)).square().mean()
 
-    def forward(self, flow: Tensor, noise: Tensor) -> Terms:
+    def forward(self, flow: Tensor, noise: Tensor, *measured: Tensor) -> Terms:
         with in_bfloat16(flow, self.low_precision):
-            return super().forward(flow, noise)
+            return super().forward(flow, noise, *measured)
