@@ -2,9 +2,9 @@
 Does the mixture find a moving object's border?
 ===============================================
 
-:class:`~rofl_sk.gsm.GSMMixture` takes groups of any size, from any filters. Here they are
-local motion filters on optic flow. The independent component says that the centre does
-not belong with any of its surround, so it might mark where an object ends. We test
+:class:`~rofl_sk.gsm.GSMMixture` takes groups of any size, from any filters. Here they
+are local motion filters on optic flow. The independent component says that the centre
+does not belong with any of its surround, so it might mark where an object ends. We test
 that, and then ask what normalisation does to the scene's factors.
 """
 
