@@ -3,8 +3,9 @@ From a video and spikes to a ranked table
 =========================================
 
 A lab has a stimulus movie and an NWB file of spike times. Which model predicts its
-neurons best? This example makes both files, and then answers in ten lines. The neurons
-are **simulated**, so the result shows the method and says nothing about the brain.
+neurons best? This example makes both files, and then answers in twelve lines. The
+neurons are **simulated**, so the result shows the method and says nothing about the
+brain.
 """
 
 import datetime
@@ -72,22 +73,20 @@ with NWBHDF5IO(session, "w") as file:
 # The analysis
 # ------------
 # ``X`` is the movie's flow, and ``Y`` holds the spike counts of each showing. Motion
-# energy looks at the movie itself, so it enters as ready-made features.
+# energy looks at the movie itself, so it enters as ready-made features. The other
+# models take flow: a :ref:`baseline <baselines>` for area MSTd, and the shipped ones.
 
-video = VideoFlow(fov=15, pixels_per_degree=pixels_per_degree, verbose=0)
-X, onsets = video.fit_transform(movie), video.frame_times(movie)
+shipped = "natural", "fixate-1"
+window = {"fov": 15, "pixels_per_degree": pixels_per_degree, "verbose": 0}
+X, onsets = VideoFlow(**window).fit_transform(movie), VideoFlow().frame_times(movie)
 units = read_nwb_units(session)
 with NWBHDF5IO(session) as file:
     starts = file.read().trials["start_time"][:]
 spikes, observed = units["spike_times"], units.get("obs_intervals")
 Y = [bin_spikes(spikes, start + onsets, observed=observed) for start in starts]
-models = {
-    "cNVAE": CNVAETransformer.from_pretrained("fixate-1"),
-    "MSTd NMF": MSTdNMF(max_iter=20, random_state=0).fit(X),
-    "motion energy": MotionEnergy(spatial_frequencies=[8], verbose=0).fit_transform(
-        movie
-    ),
-}
+energy = MotionEnergy(spatial_frequencies=[8], **window).fit_transform(movie)
+models = {"motion energy": energy, "MSTd NMF": MSTdNMF(random_state=0).fit(X)}
+models |= {name: CNVAETransformer.from_pretrained(name) for name in shipped}
 table = score_on_neurons(models, X, Y, n_folds=3, verbose=0)
 
 # %%
