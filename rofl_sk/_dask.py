@@ -51,7 +51,8 @@ class DaskBackend(ParallelBackendBase):
     >>> from dask.distributed import Client
     >>> from rofl_sk import DaskBackend
     >>> X = [1, 2, 3]
-    >>> with Client(processes=False, host="127.0.0.1", dashboard_address=None) as c:
+    >>> local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    >>> with Client(processes=False, protocol="tcp://", **local) as c:
     ...     with joblib.parallel_config(DaskBackend(c, share=[X])):
     ...         joblib.Parallel()(joblib.delayed(f)(X) for f in (min, max))
     [1, 3]
@@ -92,8 +93,13 @@ class DaskBackend(ParallelBackendBase):
         """Send one of joblib's tasks to the cluster."""
         future = self._submit(_run, _pack(func, self._places), self._data)
         self._futures.add(future)
-        if callback is not None:
-            future.add_done_callback(callback)
+
+        def report(done: Any) -> None:
+            # A cancelled task's report would abort the next call of the same Parallel.
+            if callback is not None and done in self._futures:
+                callback(done)
+
+        future.add_done_callback(report)
         return future
 
     def retrieve_result_callback(self, out: Any) -> Any:
@@ -102,4 +108,5 @@ class DaskBackend(ParallelBackendBase):
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
         """Cancel the tasks that are left after one has failed."""
-        self.client.cancel(list(self._futures))
+        left, self._futures = self._futures, WeakSet()
+        self.client.cancel(list(left))
