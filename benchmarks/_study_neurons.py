@@ -61,7 +61,7 @@ def report_effects(pairs, path, folder):
     ax.axhline(0, color="black", linewidth=0.8)
     ax.set_xticks(range(len(pairs)), pairs, rotation=30)
     ax.set_ylabel("Cohen's d, first less second")
-    ax.legend()
+    figure.legend(loc="outside right center")
     save(figure, folder, "effect-sizes")
     print_table(["score", "pair", "first", "second", "Cohen's d", "adjusted p"], rows)
 
