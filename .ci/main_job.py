@@ -22,4 +22,6 @@ def informativeness(code):
 latents, pixels = informativeness(Z), informativeness(X)
 print(f"Mean R² of the factors: {latents:.2f} from latents, {pixels:.2f} from pixels")
 assert latents > pixels + 0.3
+natural = rofl_sk.CNVAETransformer.from_pretrained("natural")
+assert informativeness(natural.transform(X)) > pixels + 0.3
 assert rofl_sk.GSMMixture.from_pretrained().weights_.shape == (5,)

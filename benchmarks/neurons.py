@@ -10,20 +10,23 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from _contenders import add_model_option, contenders
 from _table import print_table
 from scipy.stats import pearsonr, zscore
-from sklearn.decomposition import PCA
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, LeaveOneOut
+from sklearn.preprocessing import scale
 
 from rofl_sk import BrainAlignmentScorer, ROFLGenerator, vae
+from rofl_sk.baselines import MSTdNMF, MTPopulation
+from rofl_sk.benchmark._controls import CONTROLS
 from rofl_sk.datasets import load_crcns_stc1, load_osborne_mt
 from rofl_sk.flow import HeadingFlow, UniformMotion
 from rofl_sk.metrics import linear_cka
 
-N_LATENTS = 420
+APERTURE = 13 * 30 / 16  # degrees: 13 of the 17 pixels across
 N_FEW, N_DRAWS = 16, 20
-N_RESAMPLES = 200
+N_RESAMPLES = 1_000
 MODELS = {
     "cNVAE": vae.CNVAETransformer,
     "VAE": vae.VAETransformer,
@@ -33,30 +36,37 @@ MODELS = {
 }
 
 
-def random_features(X):
-    """Mix each field's pattern and log scale at random, and apply tanh."""
-    rng = np.random.default_rng(0)
-    scale = np.linalg.norm(X, axis=1, keepdims=True)
-    inputs = np.hstack([X / scale, np.log(scale / np.median(scale)) / 1.5])
-    weights = rng.normal(size=(inputs.shape[1], N_LATENTS))
-    return np.tanh(inputs @ weights + rng.normal(size=N_LATENTS))
-
-
-def encoders(saved):
+def encoders(natural, saved):
     """Yield each model's name and its function from rows of flow to features."""
-    scenes, _ = ROFLGenerator(random_state=0).sample(10_000)
-    yield "cNVAE, shipped", vae.CNVAETransformer.from_pretrained("fixate-1").transform
-    untrained = vae.CNVAETransformer(max_epochs=0, random_state=0, verbose=0)
-    yield "cNVAE, untrained", untrained.fit(scenes).transform
+    for name, model in contenders(natural).items():
+        yield name, model.transform
     for name, path in saved:
         yield name, MODELS[name].load(path).transform
-    yield "PCA", PCA(N_LATENTS, svd_solver="covariance_eigh").fit(scenes).transform
-    yield "raw velocity", lambda X: X
-    yield "random features", random_features
+    scenes, _ = ROFLGenerator(random_state=0).sample(10_000)
+    for name, fit in CONTROLS.items():
+        yield name, fit(scenes)
+    yield "MT population", MTPopulation().fit(scenes).transform
+    yield "MSTd by NMF", MSTdNMF(random_state=0).fit(scenes).transform
+
+
+def few_shot(Z, Y):
+    """Return each draw's mean r, from a read-out of a few conditions."""
+    rng, scores = np.random.default_rng(0), []
+    for _ in range(N_DRAWS):
+        train, test = np.split(rng.permutation(len(Z)), [N_FEW])
+        predicted = ridge(Z[train], Y[train], Z[test])
+        scores.append(pearsonr(predicted, Y[test]).statistic.mean())
+    return np.array(scores)
+
+
+def ridge(Z, Y, Z_test):
+    """Predict each cell, with its penalty chosen by leaving out one training row."""
+    scorer = BrainAlignmentScorer(cv=LeaveOneOut())
+    return scorer.fit(Z, Y).predict(Z_test)
 
 
 def score_mt(Z, Y):
-    """Return each cell's held-out r and alignment, and each draw's few-shot r."""
+    """Return each cell's held-out r and alignment."""
     rng = np.random.default_rng(0)
     order = rng.permutation(len(Z))  # conditions have no order in time
     Z, Y = Z[order], Y[order]
@@ -67,23 +77,20 @@ def score_mt(Z, Y):
         # A fold in which no latent helps a cell has no alignment, and is left out.
         with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
             alignments.append(scorer.evaluate(Z[test], Y[test]).alignment)
-    few = []
-    for _ in range(N_DRAWS):
-        train, test = np.split(rng.permutation(len(Z)), [N_FEW])
-        scorer = BrainAlignmentScorer().fit(Z[train], Y[train])
-        few.append(pearsonr(scorer.predict(Z[test]), Y[test]).statistic.mean())
-    r = pearsonr(predicted, Y).statistic
-    return r, np.nanmean(alignments, axis=0), np.array(few)
+    return pearsonr(predicted, Y).statistic, np.nanmean(alignments, axis=0)
 
 
 def score_mstd(Z, Y):
-    """Return CKA, its 95% interval over cells, and its mean with headings shuffled."""
-    rng = np.random.default_rng(0)
-    Y = zscore(Y)
-    draws = range(N_RESAMPLES)
-    resampled = [linear_cka(Z, rng.choice(Y, Y.shape[1], axis=1)) for _ in draws]
-    shuffled = [linear_cka(Z, rng.permutation(Y)) for _ in draws]
-    return linear_cka(Z, Y), np.percentile(resampled, [2.5, 97.5]), np.mean(shuffled)
+    """Return each cell's r, with every heading predicted from the nine others."""
+    folds = LeaveOneOut().split(Z)
+    predicted = np.vstack([ridge(Z[train], Y[train], Z[test]) for train, test in folds])
+    return pearsonr(predicted, Y).statistic
+
+
+def median_and_interval(values):
+    draws = np.random.default_rng(0).choice(values, (N_RESAMPLES, len(values)))
+    low, high = np.percentile(np.median(draws, axis=1), [2.5, 97.5])
+    return f"{np.median(values):.3f} ({low:.3f}–{high:.3f})"
 
 
 def mean_and_error(values):
@@ -101,24 +108,26 @@ def main():
         metavar=("KIND", "FILE"),
         help=f"a saved model to add; KIND is one of {', '.join(MODELS)}",
     )
+    add_model_option(parser)
     args = parser.parse_args()
     if unknown := {kind for kind, _ in args.model} - set(MODELS):
         parser.error(f"KIND must be one of {list(MODELS)}; got {sorted(unknown)}")
 
     mt = load_osborne_mt(args.data / "mt_osborne" / "mt8.npz")
     mstd = load_crcns_stc1(args.data / "mstd_stc1" / "MSTd.mat")
-    motion = UniformMotion().fit_transform(mt.stimulus)
+    dots = UniformMotion(diameter=APERTURE, scale=np.pi / 180)
+    motion = dots.fit_transform(mt.stimulus)
     headings = HeadingFlow().fit_transform(mstd.stimulus)
-    rows = []
-    for name, encode in encoders(args.model):
-        scores = score_mt(encode(motion), mt.responses)
-        cka, (low, high), chance = score_mstd(encode(headings), mstd.responses)
-        mstd_cells = [f"{cka:.2f} ({low:.2f}–{high:.2f})", f"{chance:.2f}"]
-        rows.append([name, *map(mean_and_error, scores), *mstd_cells])
-    print_table(
-        ["model", "MT r", "MT alignment", f"MT r from {N_FEW}", "MSTd CKA", "shuffled"],
-        rows,
-    )
+    mt_rows, mstd_rows = [], []
+    for name, encode in encoders(args.natural, args.model):
+        Z, Y = encode(motion), mt.responses
+        scores = *score_mt(Z, Y), few_shot(Z, Y), few_shot(scale(Z.astype(float)), Y)
+        mt_rows.append([name, *map(mean_and_error, scores)])
+        Z, Y = encode(headings), mstd.responses
+        cka = f"{linear_cka(Z, zscore(Y)):.2f}"
+        mstd_rows.append([name, median_and_interval(score_mstd(Z, Y)), cka])
+    print_table(["MT", "r", "alignment", f"r from {N_FEW}", "standardised"], mt_rows)
+    print_table(["MSTd", "median r", "CKA"], mstd_rows)
 
 
 if __name__ == "__main__":

@@ -1,94 +1,83 @@
-"""Fit the VAE on patches of real flow, and reconstruct regions that it never saw.
+"""Reconstruct patches of real flow files, with the shipped models and controls.
 
-Usage: python benchmarks/real_flow.py DATA_FOLDER [--max-time SECONDS]
+Usage: python benchmarks/real_flow.py DATA_FOLDER [--downsample N]
 
-The right quarter of each frame is held out before any patch is cut. The table gives
-the mean endpoint error over its known pixels, in the file's pixels per frame.
+The method is in docs/measurements/real_flow.rst.
 """
 
 import argparse
+import warnings
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from _contenders import add_model_option, contenders
+from _real_flow import mirror_images, read_frames, relative_error, round_trip
 from _table import print_table
 from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
 
-from rofl_sk import CNVAETransformer
-from rofl_sk.datasets import read_flo, read_kitti_flow
+from rofl_sk.baselines import RandomFeatures
 from rofl_sk.flow import DenseFlowTransformer
 
-FILES = {
-    "Middlebury": (read_flo, "Dimetrodon.flo"),
-    "Sintel": (read_flo, "sintel_frame_0001.flo"),
-    "KITTI": (read_kitti_flow, "kitti_noc_000010_10.png"),
-}
-SIZE, DOWNSAMPLE, STRIDE = 17, 4, 2
+FACTORS = (0.05, 1, 10)
+ACTIVE_NATS = 0.1
 
 
-def mirror_images(frame):
-    """Return the frame and its three reflections."""
-    flipped = frame[:, ::-1] * [-1, 1]
-    return [frame, flipped, frame[::-1] * [1, -1], flipped[::-1] * [1, -1]]
+def cut(frame, downsample):
+    """Return patches to fit controls on, then patches to score and their masks."""
+    patches = DenseFlowTransformer(downsample=downsample, stride=16 // downsample)
+    patches.fit(frame)
+    mirrored = patches.transform(mirror_images(frame))
+    return mirrored, patches.transform(frame), patches.valid_mask(frame)
 
 
-def split(frame):
-    """Return training rows, and the held-out rows with their mask and unit."""
-    edge = frame.shape[1] * 3 // 4
-    seen, unseen = frame[:, :edge], frame[:, edge:]
-    patches = DenseFlowTransformer(SIZE, stride=STRIDE, downsample=DOWNSAMPLE).fit(seen)
-    unit = DOWNSAMPLE / patches.scale_
-    held_out = patches.transform(unseen), patches.valid_mask(unseen), unit
-    return patches.transform(mirror_images(seen)), held_out
-
-
-def endpoint_error(reconstruct, X, known, unit):
-    difference = (reconstruct(X) - X).reshape(-1, 2, SIZE, SIZE)
-    return unit * np.linalg.norm(difference, axis=1)[known].mean()
-
-
-def round_trip(model):
-    return lambda X: model.inverse_transform(model.transform(X))
-
-
-def patch_mean(X):
-    return X.reshape(len(X), 2, -1).mean(axis=2).repeat(SIZE**2, axis=1)
+def fit_controls(X, n_components):
+    X = X.astype(np.float64)
+    features = make_pipeline(RandomFeatures(random_state=0), Ridge(1e-3))
+    return {
+        "PCA": round_trip(PCA(n_components, svd_solver="covariance_eigh").fit(X)),
+        "random features": features.fit(X, X).predict,
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds flow_files/")
-    parser.add_argument("--max-time", type=float, default=120, help="seconds to train")
-    parser.add_argument("--beta", type=float, help="by default, the model's own")
+    parser.add_argument("data", type=Path, help="holds flow_files/ and frame_pairs/")
+    parser.add_argument("--downsample", type=int, default=4, choices=[1, 2, 4])
+    add_model_option(parser)
     args = parser.parse_args()
+    warnings.filterwarnings("ignore", "X is .* times")  # the speeds are odd on purpose
 
-    frames = [read(args.data / "flow_files" / name) for read, name in FILES.values()]
-    training, held_out = zip(*map(split, frames), strict=True)
-    X = np.concatenate(training)
-    vae = CNVAETransformer(
-        beta=args.beta, max_time=args.max_time, random_state=0, verbose=0
-    ).fit(X)
-    last = vae.history_.iloc[-1]
-    n_active = max(1, int(last["active_latents"]))
-    n_latents = len(vae.latent_groups_)
+    models = contenders(args.natural)
+    n_active = int(np.sum(models["natural"].latent_kl_ > ACTIVE_NATS))
+    models = {name: round_trip(model) for name, model in models.items()}
+    files = {n: cut(f, args.downsample) for n, f in read_frames(args.data).items()}
+    errors = defaultdict(list)
+    for name, (_, X, known) in files.items():
+        others = np.vstack([file[0] for other, file in files.items() if other != name])
+        for factor in FACTORS:
+            contest = models | fit_controls(factor * others, n_active)
+            for model, reconstruct in contest.items():
+                error = relative_error(reconstruct, factor * X, known)
+                errors[model, factor].append(error)
 
-    models = {
-        "no flow (the mean speed)": np.zeros_like,
-        "each patch's mean vector": patch_mean,
-        f"cNVAE, {n_active} of {n_latents} latents active": round_trip(vae),
-    }
-    for n in (n_active, n_latents):
-        models[f"PCA, {n} components"] = round_trip(PCA(n, random_state=0).fit(X))
-    print(
-        f"{len(X):,} patches, {len(vae.history_)} epochs to β = {last['beta']:g}; "
-        f"{sum(len(part[0]) for part in held_out):,} held-out patches\n"
-    )
+    n_patches = sum(len(file[1]) for file in files.values())
+    print(f"{n_patches:,} patches; PCA has {n_active} components\n")
+    means = {key: np.mean(values) for key, values in errors.items()}
     print_table(
-        ["reconstruction", *FILES],
+        ["model", *files, *(f"all × {factor:g}" for factor in FACTORS)],
         [
-            [name, *(f"{endpoint_error(model, *part):.3f}" for part in held_out)]
-            for name, model in models.items()
+            [model]
+            + [f"{error:.4f}" for error in errors[model, 1]]
+            + [f"{means[model, factor]:.4f}" for factor in FACTORS]
+            for model in contest
         ],
     )
+    for factor in FACTORS:
+        ratio = means["natural", factor] / means["PCA", factor]
+        print(f"× {factor:g}: the natural model has {ratio:.2f} of PCA's error")
 
 
 if __name__ == "__main__":

@@ -36,9 +36,11 @@ sphinx_gallery_conf = {
 }
 
 
-def skip_routing_methods(app, what, name, obj, skip, options):
-    """Hide scikit-learn's generated methods, whose text links into its own manual."""
-    return True if re.fullmatch(r"set_\w+_request|get_metadata_routing", name) else None
+def skip_foreign_methods(app, what, name, obj, skip, options):
+    """Hide methods whose text links into scikit-learn's or torch's own manual."""
+    routing = re.fullmatch(r"set_\w+_request|get_metadata_routing", name)
+    from_torch = str(getattr(obj, "__module__", "")).startswith("torch")
+    return True if routing or from_torch else None
 
 
 def escape_fitted_names(app, what, name, obj, options, lines):
@@ -51,4 +53,4 @@ def escape_fitted_names(app, what, name, obj, options, lines):
 
 def setup(app):
     app.connect("autodoc-process-docstring", escape_fitted_names, priority=900)
-    app.connect("autodoc-skip-member", skip_routing_methods)
+    app.connect("autodoc-skip-member", skip_foreign_methods)

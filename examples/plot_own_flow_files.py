@@ -1,15 +1,14 @@
 """
-Can the VAE reconstruct my own flow files?
-==========================================
+Encode my own flow file with the shipped model
+==============================================
 
-Read a ``.flo`` file, cut it into model-sized fields, train on one part of the frame
-and reconstruct another. The file here is made from the measured disparity of a
-real stereo pair (Middlebury 2014, by Scharstein et al., bundled with scikit-image).
-Put the path of your own file in its place.
+Run ``python examples/plot_own_flow_files.py FILE`` on a Middlebury or Sintel ``.flo``
+file, or on a KITTI ``.png``. Without a file it takes the measured disparity of a real
+stereo pair (Middlebury 2014, by Scharstein et al., bundled with scikit-image), which is
+the flow of a camera that moves sideways.
 """
 
-import struct
-import tempfile
+import argparse
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -17,63 +16,79 @@ import numpy as np
 from skimage.data import stereo_motorcycle
 
 from rofl_sk import CNVAETransformer
-from rofl_sk.datasets import read_flo
+from rofl_sk.datasets import read_flo, read_kitti_flow
 from rofl_sk.flow import DenseFlowTransformer
 from rofl_sk.plotting import plot_flow, plot_reconstructions
 
-# %%
-# Read the file
-# -------------
-# The camera moves sideways between the two views, so the flow is horizontal. White
-# pixels are unknown.
+parser = argparse.ArgumentParser()
+parser.add_argument("file", type=Path, nargs="?", help="a .flo file or a KITTI .png")
+parser.add_argument("--save", type=Path, help="write the first picture here")
+args = parser.parse_args()
 
-disparity = stereo_motorcycle()[2]
-shift = np.nan_to_num(disparity - np.median(disparity), nan=1e10, posinf=1e10)
-with tempfile.TemporaryDirectory() as folder:
-    path = Path(folder, "motorcycle.flo")
-    header = struct.pack("<4sii", b"PIEH", *shift.shape[::-1])
-    path.write_bytes(header + np.dstack([-shift, 0 * shift]).astype("<f4").tobytes())
-
-    frame = read_flo(path)
-
-plot_flow(frame)
+if args.file is None:
+    disparity = np.ma.masked_invalid(stereo_motorcycle()[2]).filled(np.nan)
+    frame = np.dstack([np.nanmedian(disparity) - disparity, 0 * disparity])
+elif args.file.suffix.lower() == ".png":
+    frame = read_kitti_flow(args.file)
+else:
+    frame = read_flo(args.file)
 
 # %%
-# Cut it and train
-# ----------------
-# Hold out a region before cutting, since the patches overlap.
+# Cut, encode and decode
+# ----------------------
+# The model takes fields of 17 × 17. The frame is reduced until about eight of them fit
+# along its shorter side, and unknown pixels take the flow of the nearest known one.
 
-seen, unseen = frame[:, :550], frame[:, 550:]
-patches = DenseFlowTransformer(downsample=4, stride=2).fit(seen)
-vae = CNVAETransformer(beta=0.03, max_epochs=15, batch_size=128, random_state=0)
-vae.fit(patches.transform(seen))
+shrink = max(1, min(frame.shape[:2]) // (8 * 17))
+patches = DenseFlowTransformer(downsample=shrink, min_valid=0).fit(frame)
+X = patches.transform(frame)
+
+model = CNVAETransformer.from_pretrained("natural")
+Z = model.transform(X)
+X_hat = model.inverse_transform(Z)
+print(
+    f"{len(X)} patches, each coded by {np.sum(model.latent_kl_ > 0.1)} active latents"
+)
 
 # %%
-# Reconstruct the held-out region
-# -------------------------------
-# The error counts known pixels only, and is given in the file's own unit. The shipped
-# model has only seen a disc before a fixated wall, and does badly on other flow.
+# The flow beside its reconstruction
+# ----------------------------------
+# The patches go back to their places, in the file's own units and directions. White is
+# unknown. What is left over at the right and the bottom is not drawn.
 
-X, known = patches.transform(unseen), patches.valid_mask(unseen)
-to_file_pixels = patches.downsample / patches.scale_
-
-
-def mean_length(rows):
-    lengths = np.linalg.norm(rows.reshape(-1, 2, 17, 17), axis=1)
-    return to_file_pixels * lengths.mean(axis=(1, 2), where=known)
+known = patches.valid_mask(frame)
+corners = patches.locate(frame)[["row", "column"]].to_numpy() // shrink
 
 
-print(f"{len(X)} patches with a mean speed of {mean_length(X).mean():.1f} pixels/frame")
-for name, model in {"shipped": CNVAETransformer.from_pretrained(), "own": vae}.items():
-    X_hat = model.inverse_transform(model.transform(X))
-    errors = mean_length(X_hat - X)
-    print(f"{name} model: mean endpoint error {errors.mean():.1f} pixels/frame")
+def assemble(rows):
+    fields = np.where(known[:, None], rows.reshape(-1, 2, 17, 17), np.nan)
+    picture = np.full((*corners.max(axis=0) + 17, 2), np.nan)
+    for (i, j), field in zip(corners, fields, strict=True):
+        picture[i : i + 17, j : j + 17] = np.moveaxis(field, 0, 2)[::-1] * [1, -1]
+    return picture * shrink / patches.scale_
+
+
+seen, drawn = assemble(X), assemble(X_hat)
+speeds, errors = (np.linalg.norm(flow, axis=2) for flow in (seen, drawn - seen))
+print(
+    f"mean speed {np.nanmean(speeds):.2f} pixels/frame, "
+    f"mean endpoint error {np.nanmean(errors):.3f}"
+)
+
+figure, axes = plt.subplots(1, 2, figsize=(12, 4), layout="constrained")
+top_speed = np.nanquantile(speeds, 0.99)
+plot_flow(seen, max_speed=top_speed, wheel=False, ax=axes[0]).set_title("the file")
+plot_flow(drawn, max_speed=top_speed, ax=axes[1]).set_title("its reconstruction")
+if args.save:
+    figure.savefig(args.save)
 
 # %%
 # From the best patch to the worst
 # --------------------------------
-# The fast network draws two smooth layers, so it misses thin structure.
+# Thin structure is what the code misses. To adapt the model to such flow, call
+# ``model.fine_tune(X)`` on a few thousand patches.
 
-shown = np.argsort(errors)[np.linspace(0, len(X) - 1, 7).astype(int)]
+order = np.argsort(np.linalg.norm(X_hat - X, axis=1))
+shown = order[np.linspace(0, len(X) - 1, 7).astype(int)]
 plot_reconstructions(X[shown], X_hat[shown])
 plt.show()

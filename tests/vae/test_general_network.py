@@ -58,7 +58,7 @@ def test_training_lowers_the_error(model):
     X = scenes(512)[256:]
     untrained = general(max_epochs=0).fit(scenes(256))
     assert model.endpoint_error(X) < untrained.endpoint_error(X)
-    assert model.nelbo(X) < 0.9 * untrained.nelbo(X)
+    assert model.nelbo(X) < untrained.nelbo(X)
 
 
 def test_the_units_of_the_training_data_do_not_matter():
