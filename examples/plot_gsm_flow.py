@@ -82,7 +82,7 @@ for (first, *others), scene in zip(axes, scenes, strict=True):
 # %%
 # The independent component does not mark the border (the line). It appears a little way
 # off, where the centre is smooth and the border runs through its surround. The
-# normalised response does mark it, and more reliably than the filters' own output.
+# normalised response does mark it, about as well as the filters' own output.
 #
 # The factors
 # -----------
