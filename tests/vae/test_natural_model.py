@@ -1,9 +1,11 @@
 """The shipped natural model, beside plain controls."""
 
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
 
 from rofl_sk import CNVAETransformer
@@ -26,6 +28,12 @@ def test_it_is_as_small_as_its_card_says(natural):
     assert len(files("rofl_sk.vae").joinpath("natural.safetensors").read_bytes()) < 1e7
     assert natural.latent_kl_.shape == (420,)
     assert np.sum(natural.latent_kl_ > 0.1) == 110
+
+
+def test_the_general_network_keeps_the_arithmetic_that_saved_files_rely_on(natural):
+    saved = np.load(Path(__file__).with_name("format_2") / "natural_expected.npz")
+    assert_allclose(natural.transform(saved["X"]), saved["Z"], rtol=0.01, atol=0.02)
+    assert_allclose(natural.inverse_transform(saved["Z"]), saved["flow"], atol=1e-3)
 
 
 def test_it_reads_causes_that_the_controls_cannot(natural):
