@@ -2,10 +2,11 @@
 
 import numpy as np
 from scipy.fft import idctn
-from scipy.ndimage import distance_transform_edt, gaussian_filter
+from scipy.ndimage import gaussian_filter
 
 from rofl_sk import ROFLGenerator
 from rofl_sk.flow import Hyperflow, NaturalFlowGenerator
+from rofl_sk.flow._frames import fill_unknown
 
 SIZE = 17
 _BLOCK = 450  # fields that share their generator's settings
@@ -53,13 +54,10 @@ def patches(rng, n):
     fields += spread * _log_uniform(rng, 0.1, 10, n) * rng.standard_normal((n, 2, 1, 1))
     if rng.random() < 0.15:
         fields = gaussian_filter(fields, rng.uniform(0.4, 1), axes=(2, 3))
-    if rng.random() < 0.15:  # holes, filled from the nearest known pixel
+    if rng.random() < 0.15:
         holes = _smooth_noise(rng, 1)[0, 0] + rng.standard_normal((SIZE, SIZE))
         holes = holes > np.quantile(holes, rng.uniform(0.5, 0.95))
-        i, j = distance_transform_edt(
-            holes, return_distances=False, return_indices=True
-        )
-        fields = fields[:, :, i, j]
+        fields = fill_unknown(fields, ~holes)
     return fields
 
 

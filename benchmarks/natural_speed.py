@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from _timing import best_seconds
 from threadpoolctl import threadpool_limits
-from torch.utils.flop_counter import FlopCounterMode
+from vae_speed import count_flops
 
 from rofl_sk import CNVAETransformer
 from rofl_sk.flow import NaturalFlowGenerator
@@ -25,12 +25,6 @@ def time_scenes(n):
         ours = best_seconds(lambda: generator.sample(n, out=out), 2)
     noise = best_seconds(lambda: rng.standard_normal(dtype=np.float32, out=out), 2)
     print(f"{n:,} scenes: {n / ours:,.0f}/s, {ours / noise:.1f} times normal noise")
-
-
-def count_flops(work):
-    with FlopCounterMode(display=False) as counter:
-        work()
-    return counter.get_total_flops()
 
 
 def time_network(params):

@@ -16,6 +16,7 @@ from rofl_sk import CNVAETransformer, ROFLGenerator
 from rofl_sk.baselines import MotionEnergy
 from rofl_sk.benchmark import score_on_physiology
 from rofl_sk.datasets import load_deangelis_mt
+from rofl_sk.vae.training._callbacks import ACTIVE_KL
 
 SIZE, FOV = 17, 45
 SIDE, FRAME_RATE, N_FRAMES = 3 * SIZE, 15, 11  # of the clips for motion energy
@@ -81,7 +82,7 @@ def networks(names):
     scenes, _ = ROFLGenerator(random_state=0).sample(2000)
     for name in names:
         model = CNVAETransformer.from_pretrained(name)
-        active = model.latent_kl_ > 0.1
+        active = model.latent_kl_ > ACTIVE_KL
         untrained = CNVAETransformer(
             architecture=model.architecture, max_epochs=0, random_state=0, verbose=0
         )

@@ -20,9 +20,9 @@ from sklearn.pipeline import make_pipeline
 
 from rofl_sk.baselines import RandomFeatures
 from rofl_sk.flow import DenseFlowTransformer
+from rofl_sk.vae.training._callbacks import ACTIVE_KL
 
 FACTORS = (0.05, 1, 10)
-ACTIVE_NATS = 0.1
 
 
 def cut(frame, downsample):
@@ -51,7 +51,7 @@ def main():
     warnings.filterwarnings("ignore", "X is .* times")  # the speeds are odd on purpose
 
     models = contenders(args.natural)
-    n_active = int(np.sum(models["natural"].latent_kl_ > ACTIVE_NATS))
+    n_active = int(np.sum(models["natural"].latent_kl_ > ACTIVE_KL))
     models = {name: round_trip(model) for name, model in models.items()}
     files = {n: cut(f, args.downsample) for n, f in read_frames(args.data).items()}
     errors = defaultdict(list)

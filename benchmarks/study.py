@@ -25,6 +25,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from rofl_sk import DCIScorer, ROFLGenerator, vae
 from rofl_sk.benchmark import score_on_causes
+from rofl_sk.vae.training._callbacks import ACTIVE_KL
 
 VARIATIONAL = {
     "cNVAE": vae.CNVAETransformer,
@@ -87,7 +88,7 @@ def measure(model, name, n_samples):
     row["steps"] = int(model.history_["steps"].sum())
     row["seconds"] = float(model.history_["seconds"].iloc[-1])
     if name in VARIATIONAL:
-        active = model.latent_kl_ > 0.1
+        active = model.latent_kl_ > ACTIVE_KL
         row["nelbo"], row["active_latents"] = model.nelbo(X), int(active.sum())
         row["samples_with_object"] = float(has_object(model.sample(len(X))).mean())
         if active.sum() > 1:

@@ -14,6 +14,7 @@ import torch
 from _held_out import SEED, dci, has_object, held_out
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
+from rofl_sk.vae.training._callbacks import ACTIVE_KL
 
 ROOT = Path(__file__).parents[1]
 SHIPPED = ROOT / "rofl_sk" / "vae" / "fixate-1.safetensors"
@@ -44,7 +45,7 @@ def object_travel(vae, X, latent):
 
 def report(vae):
     _, (X, _) = held_out()
-    result, active = dci(vae.transform), vae.latent_kl_ > 0.1
+    result, active = dci(vae.transform), vae.latent_kl_ > ACTIVE_KL
     history = vae.history_
     print(f"{history['steps'].sum()} steps in {history['seconds'].iloc[-1]:.0f} s")
     print(f"{sum(p.numel() for p in vae.net_.module_.parameters()):,} parameters")

@@ -13,6 +13,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+FLOATS = [np.float64, np.float32]
+"""The dtypes that large inputs may keep. Any other becomes the first."""
+
 _SEQUENCES = (list, tuple)
 _PLAIN_SCALARS = {int, float, bool}
 

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import safetensors
 import safetensors.numpy
 
@@ -16,14 +17,34 @@ _KEY = "rofl_sk"
 _FORMAT_1_KEYS = {"kind", "format_version", "settings"}  # the one without a checksum
 
 
-def _to_json(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+def _refuse(value: Any) -> Any:
+    raise TypeError(f"Cannot save the setting {value!r}: it is not plain data.")
+
+
+def as_json(value: Any, other: Callable[[Any], Any] = _refuse, **options: Any) -> Any:
+    """Return `value` as it will be read from a file.
+
+    Arrays become lists, and `other` converts whatever else JSON lacks. `options` are
+    those of `json.dumps`.
+    """
+
+    def convert(item: Any) -> Any:
+        return item.tolist() if hasattr(item, "tolist") else other(item)
+
+    return json.loads(json.dumps(value, default=convert, **options))
+
+
+def labels_from_json(labels: list[Any] | None) -> pd.Index | None:
+    """Return saved labels of columns, with the tuples that JSON has made lists."""
+    if not labels:
+        return None
+    return pd.Index([tuple(x) if isinstance(x, list) else x for x in labels])
+
+
+def _setting(value: Any) -> Any:
     if isinstance(value, np.random.RandomState):
         return None  # its state has moved on since the fit, so it is no seed
-    raise TypeError(f"Cannot save the setting {value!r}: it is not plain data.")
+    return os.fspath(value) if isinstance(value, os.PathLike) else _refuse(value)
 
 
 def _checksum(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
@@ -45,7 +66,7 @@ def save_model(
 ) -> None:
     """Write JSON-like `settings` and named `arrays` as format `version` of `kind`."""
     header = {"kind": kind, "format_version": version, "settings": settings}
-    header = json.loads(json.dumps(header, default=_to_json))  # as it will be read
+    header = as_json(header, _setting)
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header["checksum"] = _checksum(header, arrays)
     content = safetensors.numpy.save(arrays, metadata={_KEY: json.dumps(header)})

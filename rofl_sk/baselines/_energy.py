@@ -17,10 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 from rofl_sk._angles import check_fov
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._optional import import_optional
-from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin, check_number
 from rofl_sk.flow._video_frames import MIN_SIDE, Frame, read_frames, to_grey
 from rofl_sk.flow._window import Window, check_origin, pixels_within
+from rofl_sk.gsm._luminance import check_range
 
 _EXTRA = "motion-energy"
 _CHUNK_FRAMES = 1024
@@ -65,16 +65,13 @@ def _project(
 
 def _check_brightness(frames: Iterator[Frame]) -> Iterator[Frame]:
     """Pass the frames on, and warn at the end if they were bytes stored as uint16."""
-    brightest = 0
+    extremes = []
     for frame in frames:
         if frame.pixels.dtype == np.uint16:
-            brightest = max(brightest, frame.pixels.max())
+            extremes += [frame.pixels.min(), frame.pixels.max()]
         yield frame
-    if 0 < brightest <= 255:
-        warn(
-            f"The frames reach only {brightest}, but in uint16 white is 65535, and "
-            "energy depends on contrast. Pass them as uint8."
-        )
+    if extremes:
+        check_range(np.array(extremes), "The video")
 
 
 def _check_frequencies(values: Any, name: str, limit: float) -> list[float]:

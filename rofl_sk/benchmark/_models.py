@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rofl_sk._arrays import as_array, check_numeric, with_fitted_names
-from rofl_sk.metrics._base import FLOATS, encode
+from rofl_sk._arrays import FLOATS, as_array, check_numeric, with_fitted_names
+from rofl_sk.metrics._base import encode
 
 Encoder = Callable[[Any], Any]
 

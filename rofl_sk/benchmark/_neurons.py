@@ -13,7 +13,7 @@ from scipy import stats
 from sklearn.base import clone
 from sklearn.exceptions import UndefinedMetricWarning
 
-from rofl_sk._arrays import check_numeric, in_pixel_order, list_names
+from rofl_sk._arrays import FLOATS, check_numeric, in_pixel_order, list_names
 from rofl_sk._reporting import progress, warn
 from rofl_sk._validation import check_number, check_option, plain_arguments
 from rofl_sk.benchmark._controls import CONTROLS, check_width
@@ -26,7 +26,7 @@ from rofl_sk.benchmark._recording import (
 )
 from rofl_sk.metrics import BrainAlignmentScorer, compare_models
 from rofl_sk.metrics._alignment_scores import MIN_TEST_BINS
-from rofl_sk.metrics._base import FLOATS, column_names, warn_undefined
+from rofl_sk.metrics._base import column_names, warn_undefined
 from rofl_sk.metrics._moments import divide, observed_mean, observed_variance
 from rofl_sk.metrics._responses import check_responses
 from rofl_sk.metrics._time import check_groups, check_lags

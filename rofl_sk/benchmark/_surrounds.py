@@ -14,7 +14,7 @@ from sklearn.model_selection import KFold, check_cv
 from rofl_sk._arrays import list_names
 from rofl_sk._reporting import progress, warn
 from rofl_sk.gsm import V1Regressor
-from rofl_sk.gsm._counts import pool_repeats
+from rofl_sk.gsm._counts import pool_counts
 from rofl_sk.gsm._surrounds import SURROUNDS
 from rofl_sk.metrics import BrainAlignmentScorer
 from rofl_sk.metrics._alignment_scores import bits_per_spike
@@ -39,7 +39,7 @@ def _check_folds(cv: Any, n_images: int) -> list[tuple[np.ndarray, np.ndarray]]:
 def _score_neuron(held_out: np.ndarray, counts: np.ndarray) -> dict[str, float]:
     """Score held-out rates (n_images, 1) against counts (n_repeats, n_images, 1)."""
     scores = {"r": np.nan, "bits_per_spike": np.nan}
-    means, n_repeats = pool_repeats(counts)
+    means, n_repeats = pool_counts(counts)
     if not (held_out > 0).all() or not np.ptp(means[n_repeats > 0]):
         return scores
     log_rates = np.tile(np.log(held_out), (len(counts), 1))

@@ -8,9 +8,9 @@ import numpy as np
 from rofl_sk._paths import PathLike, as_path
 from rofl_sk._validation import check_memory
 from rofl_sk.datasets._decoding import decode_image
+from rofl_sk.flow._frames import LARGEST_KNOWN
 
 _FLO_HEADER = struct.Struct("<4sii")  # tag, width, height
-_FLO_UNKNOWN = 1e9
 _PNG_START, _PNG_END = b"\x89PNG", b"IEND\xaeB`\x82"
 _FLAGS = (0, 1, 255, 65535)  # some writers store True as white
 
@@ -66,7 +66,7 @@ def read_flo(path: PathLike) -> np.ndarray:
             )
         check_memory(2.5 * claimed, f"Reading {path}", "Split it into smaller files.")
         flow = np.fromfile(file, "<f4", 2 * width * height).reshape(height, width, 2)
-    flow[~(np.abs(flow) <= _FLO_UNKNOWN).all(axis=2)] = np.nan
+    flow[~(np.abs(flow) <= LARGEST_KNOWN).all(axis=2)] = np.nan
     return flow
 
 

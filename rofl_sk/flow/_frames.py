@@ -8,7 +8,7 @@ from scipy.ndimage import distance_transform_edt
 
 from rofl_sk._arrays import as_array
 
-_LARGEST_KNOWN = 1e9  # Middlebury marks unknown pixels with more
+LARGEST_KNOWN = 1e9  # Middlebury marks unknown pixels with more
 
 
 def _layout_hint(shape: tuple[int, ...]) -> str:
@@ -57,13 +57,13 @@ def iter_frames(X: Any) -> Iterator[np.ndarray]:
 def split_known(frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the flow (2, height, width), 0 where unknown, and the known pixels."""
     flow = np.moveaxis(frame, 2, 0).astype(np.float64, order="C")
-    known = np.abs(flow).max(axis=0) <= _LARGEST_KNOWN  # NaN fails too
+    known = np.abs(flow).max(axis=0) <= LARGEST_KNOWN  # NaN fails too
     return np.where(known, flow, 0), known
 
 
-def fill_unknown(flow: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Give each unknown pixel of (2, height, width) the flow of the nearest known."""
+def fill_unknown(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Give each unknown pixel of (..., height, width) the nearest known one's value."""
     if known.all() or not known.any():
-        return flow
+        return values
     i, j = distance_transform_edt(~known, return_distances=False, return_indices=True)
-    return flow[:, i, j]
+    return values[..., i, j]

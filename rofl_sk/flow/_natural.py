@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from scipy.ndimage import distance_transform_edt
 from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch, Tags, check_random_state, gen_batches
 
@@ -21,6 +20,7 @@ from rofl_sk._validation import (
     check_out,
 )
 from rofl_sk.flow._fields import MAX_SIZE
+from rofl_sk.flow._frames import fill_unknown
 from rofl_sk.flow._natural_scenes import (
     GAZES,
     Retina,
@@ -62,8 +62,7 @@ def _read_map(item: Any, name: str) -> np.ndarray:
             f"{_MEDIAN_DEPTHS[0]:g} to {_MEDIAN_DEPTHS[1]:g}: divide millimetres by "
             "1,000, and scale a larger or smaller scene."
         )
-    i, j = distance_transform_edt(~known, return_distances=False, return_indices=True)
-    return (1 / depth[i, j]).astype(np.float32)
+    return (1 / fill_unknown(depth, known)).astype(np.float32)
 
 
 def _read_maps(maps: Any) -> list[np.ndarray]:

@@ -27,7 +27,7 @@ class Tuning(NamedTuple):
         return self.baseline + self.gain * responses[:, self.column]
 
 
-def pool_repeats(counts: np.ndarray) -> Counts:
+def pool_counts(counts: np.ndarray) -> Counts:
     """Pool counts (n_repeats, n_images, n_neurons) that are NaN where missing."""
     repeats = np.count_nonzero(~np.isnan(counts), axis=0)
     return Counts(np.nansum(counts, axis=0) / repeats.clip(1), repeats)

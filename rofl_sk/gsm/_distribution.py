@@ -8,9 +8,6 @@ from rofl_sk.gsm._batches import Batches, take_columns, threaded_batches
 from rofl_sk.gsm._density import Precision, energy, gain, invert, log_density_and_weight
 from rofl_sk.gsm._layout import Layout
 
-FLOATS = [np.float64, np.float32]
-"""The dtypes that rows may keep; each batch becomes float64."""
-
 _MAX_MAGNITUDE = 1e100  # squares and their sums stay finite
 
 

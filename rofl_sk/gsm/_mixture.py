@@ -13,7 +13,7 @@ from sklearn.base import (
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import check_features
+from rofl_sk._arrays import FLOATS, check_features
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._validation import (
     PlainParamsMixin,
@@ -22,7 +22,6 @@ from rofl_sk._validation import (
     check_option,
 )
 from rofl_sk.gsm._distribution import (
-    FLOATS,
     Inference,
     Parameters,
     check_magnitude,

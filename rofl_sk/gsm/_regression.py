@@ -19,7 +19,7 @@ from rofl_sk.gsm._counts import (
     Counts,
     Tuning,
     fit_tuning,
-    pool_repeats,
+    pool_counts,
     predict_held_out,
 )
 from rofl_sk.gsm._filters import check_fitted_patches
@@ -135,7 +135,7 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
             raise ValueError("sample_weight is not supported; pass repeats in y.")
         rates = self.predict(X)
         rates = rates.reshape(len(rates), -1)
-        means, repeats = pool_repeats(self._check_counts(y, *rates.shape))
+        means, repeats = pool_counts(self._check_counts(y, *rates.shape))
         scores = [
             d2_tweedie_score(mean[n > 0], rate[n > 0], sample_weight=n[n > 0], power=1)
             for mean, rate, n in zip(means.T, rates.T, repeats.T, strict=True)
@@ -161,7 +161,7 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         images = self._check_images(X, reset=True)
         self._labels = _neuron_labels(y)
         given = self._check_counts(y, len(images))
-        counts = pool_repeats(given)
+        counts = pool_counts(given)
         self._is_single = np.ndim(y) == 1
         self._fields = self._check_fields(counts.means.shape[1])
         tunings = np.empty((len(self._fields), len(Tuning._fields)))

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._paths import PathLike
 from rofl_sk._pretrained import PretrainedMixin
-from rofl_sk._storage import load_model, save_model
+from rofl_sk._storage import labels_from_json, load_model, save_model
 
 _FORMAT_VERSION = 2
 
@@ -39,9 +39,7 @@ class SavingMixin(PretrainedMixin):
             model._from_file(settings, arrays)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is damaged: {error}.") from error
-        if labels := settings.get("columns"):  # JSON has made lists of any tuples
-            labels = [tuple(x) if isinstance(x, list) else x for x in labels]
-        model._column_labels = pd.Index(labels) if labels else None
+        model._column_labels = labels_from_json(settings.get("columns"))
         model._is_pretrained = True
         return model
 

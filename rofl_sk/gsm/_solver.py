@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rofl_sk._arrays import check_numeric
+from rofl_sk._arrays import FLOATS, check_numeric
 from rofl_sk._validation import plain_arguments
 from rofl_sk.gsm._distribution import (
-    FLOATS,
     Inference,
     Parameters,
     check_magnitude,

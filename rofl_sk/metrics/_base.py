@@ -19,6 +19,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._arrays import (
+    FLOATS,
     as_array,
     check_features,
     check_numeric,
@@ -27,8 +28,6 @@ from rofl_sk._arrays import (
 )
 from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin
-
-FLOATS = [np.float64, np.float32]
 
 
 def target_labels(y: Any) -> pd.Index | None:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import entr
 from sklearn.feature_selection import mutual_info_regression
 
-from rofl_sk._arrays import check_numeric, list_names
+from rofl_sk._arrays import FLOATS, check_numeric, list_names
 from rofl_sk._reporting import progress
 from rofl_sk._validation import (
     check_memory,
@@ -17,7 +17,7 @@ from rofl_sk._validation import (
     check_option,
     plain_arguments,
 )
-from rofl_sk.metrics._base import FLOATS, check_same_rows, column_names, warn_undefined
+from rofl_sk.metrics._base import check_same_rows, column_names, warn_undefined
 from rofl_sk.metrics._moments import divide
 
 

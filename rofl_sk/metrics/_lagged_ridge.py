@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.model_selection import check_cv
 
-from rofl_sk._arrays import as_array, check_numeric, column_labels
+from rofl_sk._arrays import FLOATS, as_array, check_numeric, column_labels
 from rofl_sk._validation import (
     check_memory,
     check_number,
     check_option,
     plain_arguments,
 )
-from rofl_sk.metrics._base import FLOATS
 from rofl_sk.metrics._glm_fit import BATCH_VALUES, fit_filters
 from rofl_sk.metrics._moments import column_means, observed_variance
 from rofl_sk.metrics._read_out import LaggedReadOut

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rofl_sk._arrays import check_numeric, match_columns
-from rofl_sk.metrics._base import FLOATS
+from rofl_sk._arrays import FLOATS, check_numeric, match_columns
 from rofl_sk.metrics._moments import divide, read_out
 from rofl_sk.metrics._time import check_groups, pair_with_latents, shift, shift_columns
 

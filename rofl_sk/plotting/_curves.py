@@ -1,6 +1,6 @@
 """Training curves and tuning curves."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from rofl_sk._optional import import_optional
 from rofl_sk._validation import check_number, check_option
 from rofl_sk.flow import MotionTuning
-from rofl_sk.plotting._axes import get_axes
+from rofl_sk.plotting._axes import get_axes, plot_family
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,25 +22,6 @@ _HISTORY_LABELS = {
     "beta": "β",
     "lr": "learning rate",
 }
-
-
-def _plot_family(
-    ax: "Axes", x: Any, curves: np.ndarray, labels: list[str], title: str
-) -> None:
-    """Draw the columns of `curves` from dark to light, with a legend outside."""
-    viridis = import_optional("matplotlib", "plot").colormaps["viridis"]
-    colors = viridis(np.linspace(0, 0.9, len(labels)))
-    for curve, label, color in zip(curves.T, labels, colors, strict=True):
-        ax.plot(x, curve, ".-", label=label, color=color)
-    ax.legend(
-        title=title,
-        loc="center left",
-        bbox_to_anchor=(1, 0.5),
-        ncols=-(-len(labels) // 11),
-        frameon=False,
-        fontsize="small",
-        title_fontsize="small",
-    )
 
 
 def plot_training_curves(
@@ -86,7 +67,7 @@ def plot_training_curves(
     ax = get_axes(ax)
     if by_group:
         groups = [name.removeprefix("kl_group_") for name in curves.columns]
-        _plot_family(ax, history["epoch"], curves.to_numpy(), groups, "group")
+        plot_family(ax, history["epoch"], curves.to_numpy(), groups, "group")
         ax.set_yscale("symlog", linthresh=0.1)
     else:
         ax.plot(history["epoch"], curves[quantity], ".-")
@@ -141,7 +122,7 @@ def plot_tuning(
     ax = get_axes(ax)
     if against == "direction":
         order = np.argsort(tuning.directions)
-        _plot_family(ax, tuning.directions[order], responses[order], speeds, "deg/s")
+        plot_family(ax, tuning.directions[order], responses[order], speeds, "deg/s")
         ticker = import_optional("matplotlib.ticker", "plot")
         ax.xaxis.set_major_locator(ticker.MultipleLocator(90))
         ax.set_xlabel("direction (deg)")
@@ -150,7 +131,7 @@ def plot_tuning(
         likeness = np.cos(np.radians(tuning.directions - preferred))
         rows = [likeness.argmax(), likeness.argmin()]
         labels = [f"{tuning.directions[row]:g}°" for row in rows]
-        _plot_family(ax, tuning.speeds, responses[rows].T, labels, "direction")
+        plot_family(ax, tuning.speeds, responses[rows].T, labels, "direction")
         ax.set_xscale("log" if tuning.speeds.min() > 0 else "symlog")
         ax.xaxis.set_major_formatter("{x:g}")
         ax.set_xlabel("speed (deg/s)")

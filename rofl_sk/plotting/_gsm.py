@@ -13,8 +13,7 @@ from rofl_sk.gsm import GSMMixture
 from rofl_sk.gsm._filters import POSITIONS, SURROUND_RADIUS
 from rofl_sk.gsm._layout import ORIENTATIONS
 from rofl_sk.gsm._neurons import count_phases
-from rofl_sk.plotting._axes import get_axes
-from rofl_sk.plotting._curves import _plot_family
+from rofl_sk.plotting._axes import get_axes, plot_family
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -218,6 +217,6 @@ def plot_surround_tuning(
     ax = get_axes(ax)
     curves = table.pivot_table(quantity, condition, "contrast", dropna=False)
     labels = [f"{contrast:g}" for contrast in curves.columns]
-    _plot_family(ax, curves.index, curves.to_numpy(), labels, "contrast")
+    plot_family(ax, curves.index, curves.to_numpy(), labels, "contrast")
     ax.set(xlabel=_CONDITIONS[condition], ylabel=_QUANTITIES[quantity])
     return ax

@@ -7,8 +7,7 @@ import pandas as pd
 
 from rofl_sk._arrays import list_names
 from rofl_sk._validation import check_option
-from rofl_sk.plotting._axes import get_axes
-from rofl_sk.plotting._scores import _COLORS
+from rofl_sk.plotting._axes import COLORS, get_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,7 +68,7 @@ def plot_ranking(
         ax.figure.set_figheight(1.2 + 0.3 * len(table))  # type: ignore[union-attr]
 
     rows = np.arange(len(table))
-    colors = np.where(table["control"], "0.55", _COLORS[0]).tolist()
+    colors = np.where(table["control"], "0.55", COLORS[0]).tolist()
     ax.hlines(rows, table[f"{metric}_low"], table[f"{metric}_high"], colors)
     ax.scatter(table[metric], rows, color=colors, zorder=3)
     if metric == "normalized_r":

@@ -17,13 +17,12 @@ from rofl_sk._arrays import (
 )
 from rofl_sk._validation import check_number, check_option
 from rofl_sk.metrics._dci_result import SCORES, DCIResult
-from rofl_sk.plotting._axes import get_axes
+from rofl_sk.plotting._axes import COLORS, get_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.container import BarContainer
 
-_COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 _MAX_TICKS = 12
 
 
@@ -58,8 +57,8 @@ def _grouped_bars(
             height,
             color=str(0.4 + 0.6 * grey.index(name) / len(grey))
             if name in grey
-            else _COLORS[i % len(_COLORS)],
-            hatch="" if name in grey else "////" * (i // len(_COLORS)),
+            else COLORS[i % len(COLORS)],
+            hatch="" if name in grey else "////" * (i // len(COLORS)),
         )
         for i, (name, scores) in enumerate(table.items())
     ]
@@ -365,7 +364,7 @@ def plot_search_scores(
 
     ax = get_axes(ax)
     curves, labels = [], []
-    styles = zip(cycle(_COLORS), cycle("os^Dv"))
+    styles = zip(cycle(COLORS), cycle("os^Dv"))
     for metric in metrics:
         for setting, rows in table.groupby(settings):
             color, marker = next(styles)
@@ -446,14 +445,14 @@ def plot_predicted_responses(
 
     ax = get_axes(ax)
     if kind == "scatter":
-        ax.scatter(p, y, s=12, color=_COLORS[0], alpha=0.6, linewidths=0)
+        ax.scatter(p, y, s=12, color=COLORS[0], alpha=0.6, linewidths=0)
         ax.axline((np.nanmean(p),) * 2, slope=1, color="grey", linewidth=0.8)
         ax.set_xlabel(f"predicted ({unit})", parse_math=False)
         ax.set_ylabel(f"recorded ({unit})", parse_math=False)
         return ax
     time = np.arange(len(y)) * (bin_width or 1)
     lines = ax.plot(time, y, color="0.6", linewidth=1)
-    lines += ax.plot(time, p, color=_COLORS[0])
+    lines += ax.plot(time, p, color=COLORS[0])
     _legend(ax, lines, ["recorded", "predicted"])
     ax.set_xlabel("time (s)" if bin_width else "time (bins)")
     ax.set_ylabel(f"response ({unit})", parse_math=False)

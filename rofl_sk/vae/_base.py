@@ -22,11 +22,11 @@ from rofl_sk._arrays import (
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._paths import PathLike
 from rofl_sk._pretrained import PretrainedMixin
-from rofl_sk._storage import load_model, save_model
+from rofl_sk._storage import as_json, labels_from_json, load_model, save_model
 from rofl_sk._validation import PlainParamsMixin, check_number
 from rofl_sk.vae._saving import restore_net
 from rofl_sk.vae.networks import Architecture, UnknownNetworkError, read_blueprint
-from rofl_sk.vae.training._checkpoint import FORMAT_VERSION, as_json, export_net
+from rofl_sk.vae.training._checkpoint import FORMAT_VERSION, export_net
 from rofl_sk.vae.training._data import Fields, as_rows, check_values
 from rofl_sk.vae.training._hardware import find_device
 from rofl_sk.vae.training._net import VAENet
@@ -336,7 +336,7 @@ class BaseAutoencoder(
         state["params"] = {k: v for k, v in params.items() if _is_portable(k, v)}
         state["feature_names"] = getattr(self, "feature_names_in_", None)
         if self._column_labels is not None and state["feature_names"] is None:
-            state["columns"] = as_json(self._column_labels.tolist())
+            state["columns"] = as_json(self._column_labels.tolist(), str)
         save_model(path, self._kind(), FORMAT_VERSION, state, arrays)
 
     @classmethod
@@ -382,10 +382,7 @@ class BaseAutoencoder(
         """Restore the columns of `fit`: `names` are strings, and `labels` are not."""
         if names is not None:
             self.feature_names_in_ = np.array(names, dtype=object)
-        columns = names or labels
-        self._column_labels = columns and pd.Index(  # JSON has made lists of tuples
-            [tuple(label) if isinstance(label, list) else label for label in columns]
-        )
+        self._column_labels = labels_from_json(names or labels)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -87,7 +87,7 @@ def test_bad_input(options, X, message):
 
 
 def test_bytes_stored_as_uint16_get_a_warning():
-    with pytest.warns(UserWarning, match="reach only 255"):
+    with pytest.warns(UserWarning, match="to 255, but in uint16"):
         small().fit_transform(FRAMES.astype(np.uint16))
 
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 
 from rofl_sk.datasets import sample_patches
 from rofl_sk.gsm import V1Regressor, V1Transformer, grating
-from rofl_sk.gsm._counts import fit_tuning, pool_repeats
+from rofl_sk.gsm._counts import fit_tuning, pool_counts
 from rofl_sk.gsm._resampling import crop_field
 
 
@@ -49,7 +49,7 @@ def test_the_fit_is_the_peak_of_the_poisson_likelihood(gain, baseline):
         return np.nansum(rates - counts * np.log(rates))
 
     best = minimize(loss, [1, 1], bounds=[(0, None), (1e-6, None)], tol=1e-14)
-    found = fit_tuning(response[:, None], pool_repeats(counts))
+    found = fit_tuning(response[:, None], pool_counts(counts))
     assert_allclose([found.gain, found.baseline], best.x, atol=1e-4)
 
 

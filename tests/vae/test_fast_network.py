@@ -7,7 +7,6 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from rofl_sk import ROFLGenerator
 from rofl_sk.vae.networks import make_blueprint
-from rofl_sk.vae.networks._errors import layered_endpoint_error
 from rofl_sk.vae.networks.fast._layered import Drawing
 from rofl_sk.vae.networks.fast._segmentation import Segmentation
 
@@ -40,6 +39,27 @@ def test_reversing_the_flow_keeps_form_and_negates_motion(scenes):
     forwards, backwards = segmentation(flow), segmentation(-flow)
     for name, a, b in zip(forwards._fields, forwards, backwards, strict=True):
         assert_allclose(a, -b if "motion" in name else b, atol=1e-5, err_msg=name)
+
+
+def layered_endpoint_error(guess, flow, mask):
+    """Give each layer of each field the same weight, but for a floor of 0.5%."""
+    layers = torch.stack([1 - mask, mask])
+    errors, totals = (
+        (layers * torch.linalg.vector_norm(x, dim=1).flatten(1)).sum(dim=2)
+        for x in (guess - flow, flow)
+    )
+    typical = totals.sum() / len(flow)
+    return typical * (errors / (totals + 0.005 * typical)).mean()
+
+
+@pytest.mark.parametrize("n_still", [1, 3])
+def test_still_fields_give_finite_gradients(scenes, n_still):
+    network = make_blueprint("hierarchical", "fast", 17).build(0)
+    network.segmentation, flow = scenes[0], scenes[1][:3].clone()
+    flow[:n_still] = 0
+    network(flow, torch.zeros(3, 320)).distortion.backward()
+    gradients = [p.grad for p in network.parameters() if p.grad is not None]
+    assert torch.cat([g.flatten() for g in gradients]).isfinite().all()
 
 
 def test_the_written_gradients_are_those_of_the_plain_formula(scenes):

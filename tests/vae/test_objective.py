@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 from torch.distributions import Normal, kl_divergence
 
 from rofl_sk.vae.networks._errors import (
-    layered_endpoint_error,
     weighted_endpoint_error,
 )
 from rofl_sk.vae.networks._hierarchy import Gaussian, Terms, Trace
@@ -43,21 +42,12 @@ def test_weighted_endpoint_error_matches_the_formula():
     assert_allclose(weighted_endpoint_error(guess, flow), expected)
 
 
-def test_a_small_layer_counts_as_much_as_a_large_one():
-    flow = torch.ones(1, 2, 10, 10)
-    mask = (torch.arange(100) < 20).float()[None]
-    on_small = layered_endpoint_error(flow * (1 - mask).view(10, 10), flow, mask)
-    on_large = layered_endpoint_error(flow * mask.view(10, 10), flow, mask)
-    assert_allclose([on_small, on_large], 100 * np.sqrt(2) / 2, rtol=0.03)
-
-
 @pytest.mark.parametrize("n_still", [1, 3])
 def test_still_fields_give_finite_gradients(n_still):
     flow = normal(0, 3, 2, 4, 4).float()
     flow[:n_still] = 0
     guess = flow.clone().requires_grad_()
-    loss = weighted_endpoint_error(guess, flow)
-    (loss + layered_endpoint_error(guess, flow, torch.zeros(3, 16))).backward()
+    weighted_endpoint_error(guess, flow).backward()
     assert guess.grad.isfinite().all()
 
 

@@ -1,11 +1,11 @@
 """What a network is: the shared hierarchy, and a folder or module for each family."""
 
 import inspect
-import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from rofl_sk._storage import as_json
 from rofl_sk._validation import check_number
 from rofl_sk.vae.networks._family import Blueprint, Family
 from rofl_sk.vae.networks._hierarchy import Network
@@ -44,16 +44,11 @@ def find_family(architecture: Architecture, latents: str) -> Family:
     return FAMILIES[architecture]
 
 
-def _plain(value: Any) -> Any:
-    """Return `value` as it will be read from a saved file."""
-    return json.loads(json.dumps(value, default=lambda array: array.tolist()))
-
-
 def _complete(network: Callable[..., Network], params: Any) -> dict[str, Any]:
     """Check the keywords of a network, and add its defaults."""
     try:
-        params = _plain({**params})
-    except (TypeError, AttributeError) as error:
+        params = as_json({**params})
+    except TypeError as error:
         raise ValueError(
             "architecture_params must be a dict of plain data (numbers, strings and "
             f"lists), so that the model can be saved; got {params!r}."
@@ -68,8 +63,8 @@ def _complete(network: Callable[..., Network], params: Any) -> dict[str, Any]:
             f"size of a field, it takes {[keyword.name for keyword in keywords]}."
         ) from error
     for keyword in keywords:
-        with suppress(TypeError, AttributeError):  # no default, or not plain data
-            params.setdefault(keyword.name, _plain(keyword.default))
+        with suppress(TypeError):  # no default, or not plain data
+            params.setdefault(keyword.name, as_json(keyword.default))
     return dict(sorted(params.items()))
 
 

@@ -17,7 +17,7 @@ from skorch.history import History
 
 from rofl_sk._paths import as_path
 from rofl_sk._reporting import warn
-from rofl_sk._storage import load_model, save_model
+from rofl_sk._storage import as_json, load_model, save_model
 from rofl_sk.vae.networks import FAMILIES, format_1_params
 from rofl_sk.vae.networks._family import Blueprint, Recipe
 from rofl_sk.vae.training._data import Fields
@@ -43,21 +43,12 @@ def _under(prefix: str, arrays: Arrays) -> dict[str, torch.Tensor]:
     }
 
 
-def as_json(value: Any) -> Any:
-    """Return what a user recorded as plain data, in which the rest becomes text."""
-
-    def convert(item: Any) -> Any:
-        return item.tolist() if hasattr(item, "tolist") else str(item)
-
-    return json.loads(json.dumps(value, default=convert, skipkeys=True))
-
-
 def export_net(net: VAENet) -> tuple[dict[str, Any], Arrays]:
     """Return all but the optimiser's state, as JSON-like data and arrays."""
     state = {
         "blueprint": net.blueprint_.describe(),
         "clock": asdict(net.clock_),
-        "history": as_json(net.history.to_list()),
+        "history": as_json(net.history.to_list(), str, skipkeys=True),
     }
     weights = _prefixed("weights", net.module_.state_dict())
     return state, weights | _prefixed("running", net.running_)
@@ -129,7 +120,7 @@ def find_checkpoint(
         data,
         None if seed is None else check_random_state(seed).get_state(),
     ]
-    digest = hashlib.sha256(json.dumps(as_json(run)).encode())
+    digest = hashlib.sha256(json.dumps(as_json(run, str)).encode())
     for weights in export_net(previous)[1].values() if previous else []:
         digest.update(weights.tobytes())
     names = [digest.hexdigest()[:32]]

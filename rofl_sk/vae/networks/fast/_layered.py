@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rofl_sk.vae.networks._errors import layer_weights
 from rofl_sk.vae.networks._hierarchy import (
     Gaussian,
     Network,
@@ -21,7 +20,12 @@ from rofl_sk.vae.networks._hierarchy import (
     soft_clamp,
 )
 from rofl_sk.vae.networks._layers import gate, join, linear, outer
-from rofl_sk.vae.networks.fast._loss import flow_error, mask_error, mask_logits
+from rofl_sk.vae.networks.fast._loss import (
+    flow_error,
+    layer_weights,
+    mask_error,
+    mask_logits,
+)
 from rofl_sk.vae.networks.fast._segmentation import Layers, Segmentation
 
 _WIDTH, _DEPTH = 64, 2  # of each encoder

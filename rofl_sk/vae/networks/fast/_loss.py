@@ -12,6 +12,22 @@ MASK_BIAS = -2.0
 _CERTAIN = 30.0  # a logit; much beyond it, sigmoids are denormal and slow
 
 
+def sum_by_layer(values: Tensor, mask: Tensor) -> Tensor:
+    """Sum `values` (n, n_pixels) outside `mask` and inside it, as (2, n)."""
+    inside = (values * mask).sum(dim=1)
+    return torch.stack([values.sum(dim=1) - inside, inside])
+
+
+def layer_weights(totals: Tensor) -> Tensor:
+    """The weight (2, n) of an error in each layer, from the layers' summed lengths.
+
+    Each layer gets half of a field's weight, so a small object counts as much as the
+    background.
+    """
+    typical = totals.sum(dim=0).mean()
+    return (typical / totals.numel()) / (totals + 5e-3 * typical)
+
+
 def _with_gradient(value: Tensor, x: Tensor, gradient: Tensor) -> Tensor:
     """Return `value`, as a function of `x` that has this `gradient`."""
     return value + ((x - x.detach()) * gradient).sum()

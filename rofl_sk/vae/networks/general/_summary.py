@@ -12,11 +12,7 @@ from torch.nn import functional as F
 
 from rofl_sk.vae.networks._errors import lengths
 from rofl_sk.vae.networks._layers import join, outer
-from rofl_sk.vae.networks.fast._segmentation import (
-    describe_region,
-    polynomials,
-    robust_fit,
-)
+from rofl_sk.vae.networks._smooth_flow import describe_region, polynomials, robust_fit
 
 RANK = 12
 """Number of learned fields that span the dominant motion."""
