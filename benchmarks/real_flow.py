@@ -17,6 +17,7 @@ from _table import print_table
 from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from rofl_sk.baselines import RandomFeatures
 from rofl_sk.flow import DenseFlowTransformer
@@ -35,7 +36,9 @@ def cut(frame, downsample):
 
 def fit_controls(X, n_components):
     X = X.astype(np.float64)
-    features = make_pipeline(RandomFeatures(random_state=0), Ridge(1e-3))
+    features = make_pipeline(
+        RandomFeatures(random_state=0), FunctionTransformer(np.float64), Ridge(1e-3)
+    )
     return {
         "PCA": round_trip(PCA(n_components, svd_solver="covariance_eigh").fit(X)),
         "random features": features.fit(X, X).predict,

@@ -1,4 +1,4 @@
-"""Decode an image file with OpenImageIO, and turn its complaints into errors."""
+"""Decode an image file, and turn the decoder's complaints into errors."""
 
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,9 @@ from rofl_sk._paths import readable_path
 from rofl_sk._validation import check_memory
 
 _MAX_PIXELS_PER_BYTE = 10_000  # deflate packs 8,256 one-bit pixels into a byte at most
-_UNCOMPRESSED, _RGB = 1, 2  # values of TIFF's Compression and PhotometricInterpretation
-_MISSING_CODECS = {34712: "JPEG 2000", 34887: "LERC", 34925: "LZMA", 50000: "Zstandard"}
+_GREY, _RGB = 1, 2  # values of TIFF's PhotometricInterpretation
+# Values of its Compression. OpenImageIO's wheels lack LERC, LZMA and Zstandard.
+_UNCOMPRESSED, _JPEG_2000, _RARE_CODECS = 1, 34712, (34887, 34925, 50000)
 
 
 def _most_pixels(spec: Any, n_bytes: int) -> int:
@@ -29,6 +30,26 @@ def _is_padded_jpeg(path: Path, problem: str) -> bool:
     It reports just its first problem, so the file's end marker must be there too.
     """
     return "extraneous bytes" in problem and path.read_bytes().endswith(b"\xff\xd9")
+
+
+def _decode_rare_tiff(path: Path, spec: Any) -> np.ndarray:
+    """Return the samples as they are stored, which suits only grey and RGB."""
+    import imagecodecs
+
+    kind = spec.getattribute("tiff:PhotometricInterpretation")
+    bits = spec.get_int_attribute("oiio:BitsPerSample", 8)
+    if kind not in (_GREY, _RGB) or bits not in (8, 16, 32, 64):
+        raise ValueError(
+            f"{path} has a compression that is read only for plain grey or RGB in "
+            "whole bytes. Save it with LZW or Deflate."
+        )
+    try:
+        pixels = imagecodecs.tiff_decode(path.read_bytes())
+    except (imagecodecs.TiffError, IndexError, ValueError) as error:
+        raise ValueError(f"{path} is damaged or cut off ({error}).") from error
+    if pixels.ndim == 3 and spec.getattribute("planarconfig") == "separate":
+        pixels = np.moveaxis(pixels, 0, -1)
+    return np.ascontiguousarray(np.atleast_3d(pixels))
 
 
 def decode_image(path: Path) -> tuple[np.ndarray, Any]:
@@ -53,16 +74,16 @@ def decode_image(path: Path) -> tuple[np.ndarray, Any]:
             )
         as_floats = 8 * spec.image_pixels() * (spec.nchannels + 4)
         check_memory(spec.image_bytes() + as_floats, f"{path} ({claim})", "Crop it.")
+        compression = spec.getattribute("tiff:Compression")
+        if compression == _JPEG_2000:
+            raise ValueError(f"{path} holds JPEG 2000. Save it with LZW or Deflate.")
+        if compression in _RARE_CODECS:
+            return _decode_rare_tiff(path, spec), spec
         pixels = file.read_image(oiio.UNKNOWN)
         problem = file.geterror()  # a JPEG that is cut off has pixels too, in grey
     finally:
         file.close()
     if pixels is None or (problem and not _is_padded_jpeg(path, problem)):
-        if codec := _MISSING_CODECS.get(spec.get_int_attribute("tiff:Compression")):
-            raise ValueError(
-                f"{path} is compressed with {codec}, which the decoder lacks. Save it "
-                "with LZW or Deflate."
-            )
         raise ValueError(
             f"{path} is damaged or cut off: {claim}, which cannot be decoded "
             f"({problem.partition(chr(10))[0]})."

@@ -89,8 +89,7 @@ def read_image(path: PathLike) -> np.ndarray:
         integer's largest value is white, and so is a float's 1. Signed or 32-bit
         integers that are negative, or stay below an eighth of that value, are refused
         as ambiguous. The picture is turned upright by its EXIF tag. Of a stack, only
-        the first page is read. A TIFF may not be in Lab, nor compressed with Zstandard
-        or LZMA.
+        the first page is read. A TIFF may not be in Lab.
 
     Returns
     -------

@@ -91,12 +91,31 @@ def test_tiffs_of_every_number_type_and_layout(tmp_path, dtype):
             {"photometric": "separated", "extrasamples": ["unassalpha"]},
             "transparency",
         ),
-        (GREY, {"compression": "lzma"}, "compressed with LZMA"),
+        (GREY, {"compression": "lzma", "photometric": "miniswhite"}, "with LZW"),
+        (GREY, {"compression": "jpeg2000"}, "JPEG 2000"),
     ],
 )
 def test_a_tiff_that_would_be_misread_is_refused(tmp_path, pixels, tags, message):
     tifffile.imwrite(tmp_path / "a.tif", pixels, **tags)
     with pytest.raises(ValueError, match=message):
+        read_image(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("compression", ["zstd", "lzma", "lerc"])
+@pytest.mark.parametrize("layout", ["grey", "rgb", "planar", "stack"])
+def test_a_tiffs_compression_changes_nothing(tmp_path, compression, layout):
+    planes = np.array([GREY, GREY[::-1], 255 - GREY], np.uint16) * 257
+    pixels, tags = {
+        "grey": (planes[0], {}),
+        "rgb": (np.dstack(planes), {"photometric": "rgb"}),
+        "planar": (planes, {"photometric": "rgb", "planarconfig": "separate"}),
+        "stack": (planes, {"photometric": "minisblack"}),
+    }[layout]
+    tifffile.imwrite(tmp_path / "plain.tif", pixels, **tags)
+    tifffile.imwrite(tmp_path / "a.tif", pixels, compression=compression, **tags)
+    assert_array_equal(*(read_image(tmp_path / n) for n in ("a.tif", "plain.tif")))
+    (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes()[:600])
+    with pytest.raises(ValueError, match="damaged"):
         read_image(tmp_path / "a.tif")
 
 
