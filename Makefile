@@ -6,6 +6,9 @@ PYTEST_ARGS ?=
 
 BIN := $(VENV)/bin
 TORCH := $(shell grep '^torch==' requirements-dev.txt)
+# Test files run side by side, so idle threads must not spin.
+TEST_ENV := MPLBACKEND=Agg OMP_WAIT_POLICY=passive
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test lint docs test-wheel test-oldest clean
 
@@ -13,7 +16,7 @@ demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.tools
-	MPLBACKEND=Agg $(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(TEST_ENV) $(BIN)/python -m pytest $(IN_PARALLEL) $(PYTEST_ARGS)
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -35,7 +38,7 @@ test-wheel: $(VENV)/.tools
 	venv/bin/python -I main_job.py
 
 test-oldest: $(OLDEST)/.tools
-	MPLBACKEND=Agg $(OLDEST)/bin/python -m pytest $(PYTEST_ARGS)
+	$(TEST_ENV) $(OLDEST)/bin/python -m pytest $(IN_PARALLEL) $(PYTEST_ARGS)
 
 clean:
 	rm -rf build dist docs/_build docs/auto_examples docs/generated
