@@ -5,12 +5,16 @@ This is what ``make demo`` runs. It writes its picture to output/demo.png.
 
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pandas as pd
 from sklearn.decomposition import PCA
 
 from rofl_sk import CNVAETransformer, DCIScorer, ROFLGenerator
 from rofl_sk.plotting import plot_r2, plot_reconstructions
+
+try:
+    import matplotlib.pyplot as plt
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 print("Simulating 250,000 scenes ...")
 splits = ROFLGenerator(random_state=0).sample_splits(250_000)

@@ -6,12 +6,16 @@ Which β gives the most informative code?
 fits are a few seconds long; ``benchmarks/study.py`` does the same at any budget.
 """
 
-import matplotlib.pyplot as plt
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.pipeline import Pipeline
 
 from rofl_sk import CNVAETransformer, DCIScorer, ROFLGenerator
 from rofl_sk.plotting import plot_search_scores
+
+try:
+    import matplotlib.pyplot as plt
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 X, y = ROFLGenerator(random_state=0).sample(16_000)
 vae = CNVAETransformer(max_epochs=1, batch_size=128, random_state=0)

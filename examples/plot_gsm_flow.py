@@ -14,7 +14,6 @@ that, and then ask what normalisation does to the scene's factors.
 # Four filters at each pixel take the horizontal and vertical differences of both
 # components of the flow. The centre is one pixel. Each surround group is three pixels,
 # two steps below, left of, above or right of it.
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy.ndimage import binary_dilation, binary_erosion
@@ -22,6 +21,11 @@ from sklearn.metrics import roc_auc_score
 
 from rofl_sk import DCIScorer, GSMMixture, ROFLGenerator
 from rofl_sk.plotting import plot_flow
+
+try:
+    import matplotlib.pyplot as plt
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 SIZE, MARGIN = 17, 3
 inner = slice(MARGIN, SIZE - MARGIN)

@@ -12,12 +12,16 @@ people's fixations.
 # Photographs
 # -----------
 # They may be grey or in colour, and of any size.
-import matplotlib.pyplot as plt
 import numpy as np
-from skimage import data
 
 from rofl_sk.gsm import bar_display, saliency_map
 from rofl_sk.plotting import plot_saliency
+
+try:
+    import matplotlib.pyplot as plt
+    from skimage import data
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 
 def show(pictures):

@@ -13,9 +13,7 @@ and ask which kind of surround explains some spike counts.
 # ---------------------
 # Where the centre shares a mixer with one surround, its filter of that orientation has
 # the most variance (the widest bar), and so do the two filters that continue its line.
-import matplotlib.pyplot as plt
 import numpy as np
-from skimage import data
 
 from rofl_sk.benchmark import score_surrounds
 from rofl_sk.datasets import sample_patches
@@ -27,6 +25,12 @@ from rofl_sk.gsm import (
     surround_orientation_tuning,
 )
 from rofl_sk.plotting import plot_bowtie, plot_covariance, plot_surround_tuning
+
+try:
+    import matplotlib.pyplot as plt
+    from skimage import data
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 gsm = GSMMixture.from_pretrained()
 fig, axes = plt.subplots(1, 2, figsize=(9, 3.2), layout="constrained")

@@ -7,12 +7,15 @@ both beside the plain controls. These fits take seconds and have one seed;
 :doc:`/measurements/vae_study` has longer ones, with intervals over seeds.
 """
 
-import matplotlib.pyplot as plt
-
 from rofl_sk import ROFLGenerator
 from rofl_sk.benchmark import score_on_causes
 from rofl_sk.plotting import plot_task_scores
 from rofl_sk.vae import CNVAETransformer, VAETransformer
+
+try:
+    import matplotlib.pyplot as plt
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 X, _ = ROFLGenerator(random_state=0).sample(15_000)
 settings = {"max_epochs": 1, "batch_size": 128, "random_state": 0}

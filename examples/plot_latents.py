@@ -6,7 +6,6 @@ Relate the latents of the shipped "fixate-1" model to the causes of the flow, in
 Cartesian and in polar coordinates, and watch one of them move the object.
 """
 
-import matplotlib.pyplot as plt
 import numpy as np
 
 from rofl_sk import CNVAETransformer, DCIScorer, ROFLGenerator
@@ -17,6 +16,11 @@ from rofl_sk.plotting import (
     plot_r2,
     plot_traversal,
 )
+
+try:
+    import matplotlib.pyplot as plt
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 generator = ROFLGenerator(random_state=1)
 X, y = generator.sample(20_000)

@@ -6,7 +6,6 @@ The scorers take arrays, so a model from any library can be scored. Here it is a
 autoencoder in plain PyTorch. Is its code any better than as many principal components?
 """
 
-import matplotlib.pyplot as plt
 import pandas as pd
 import torch
 from sklearn.decomposition import PCA
@@ -19,6 +18,11 @@ from rofl_sk.datasets import make_hyperflow, simulate_mt_neurons
 from rofl_sk.flow import Hyperflow
 from rofl_sk.metrics import compare_models
 from rofl_sk.plotting import plot_predicted_responses, plot_r2
+
+try:
+    import matplotlib.pyplot as plt
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 # %%
 # The model

@@ -11,14 +11,18 @@ the flow of a camera that moves sideways.
 import argparse
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
-from skimage.data import stereo_motorcycle
 
 from rofl_sk import CNVAETransformer
 from rofl_sk.datasets import read_flo, read_kitti_flow
 from rofl_sk.flow import DenseFlowTransformer
 from rofl_sk.plotting import plot_flow, plot_reconstructions
+
+try:
+    import matplotlib.pyplot as plt
+    from skimage.data import stereo_motorcycle
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 parser = argparse.ArgumentParser()
 parser.add_argument("file", type=Path, nargs="?", help="a .flo file or a KITTI .png")

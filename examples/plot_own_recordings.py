@@ -7,7 +7,6 @@ here are **simulated**, so the result shows the method and says nothing about th
 brain. :ref:`recordings` tells how to read real ones.
 """
 
-import matplotlib.pyplot as plt
 import pandas as pd
 from sklearn.decomposition import PCA
 
@@ -22,6 +21,11 @@ from rofl_sk.flow import (
 )
 from rofl_sk.metrics import compare_models
 from rofl_sk.plotting import plot_flow, plot_receptive_field, plot_tuning
+
+try:
+    import matplotlib.pyplot as plt
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 # %%
 # The experiment

@@ -6,12 +6,16 @@ Train the hierarchical VAE briefly, and ask a linear read-out of its latents for
 gaze, the observer's velocity, and the object's position and velocity.
 """
 
-import matplotlib.pyplot as plt
 from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import Pipeline
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
 from rofl_sk.plotting import plot_reconstructions, plot_samples, plot_training_curves
+
+try:
+    import matplotlib.pyplot as plt
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 splits = ROFLGenerator(random_state=0).sample_splits(40_000)
 (X, y), (X_test, y_test) = splits.train, splits.test

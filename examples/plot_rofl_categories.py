@@ -8,13 +8,17 @@ where the flow is zero, and how much of the scene a linear read-out of the pixel
 recover.
 """
 
-import matplotlib.pyplot as plt
 import pandas as pd
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 
 from rofl_sk import ROFLGenerator
 from rofl_sk.plotting import plot_flow, plot_flow_arrows
+
+try:
+    import matplotlib.pyplot as plt
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 CATEGORIES = {
     "transl": "the eye does not turn",

@@ -11,11 +11,7 @@ brain.
 import datetime
 import tempfile
 
-import av
-import cv2
-import matplotlib.pyplot as plt
 import numpy as np
-from pynwb import NWBHDF5IO, NWBFile
 from scipy.ndimage import gaussian_filter1d
 
 from rofl_sk import CNVAETransformer
@@ -24,6 +20,14 @@ from rofl_sk.benchmark import score_on_neurons
 from rofl_sk.datasets import bin_spikes, read_nwb_units, simulate_mt_neurons
 from rofl_sk.flow import Hyperflow, VideoFlow
 from rofl_sk.plotting import plot_flow_arrows, plot_ranking
+
+try:
+    import av
+    import cv2
+    import matplotlib.pyplot as plt
+    from pynwb import NWBHDF5IO, NWBFile
+except ModuleNotFoundError as error:
+    raise SystemExit(f'{error}. Run: pip install "rofl-sk[examples]"') from None
 
 # %%
 # The experiment

@@ -1,5 +1,6 @@
 import inspect
 import re
+import runpy
 import subprocess
 import sys
 from importlib import import_module
@@ -76,6 +77,19 @@ def test_a_missing_extra_names_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pynwb", None)
     with pytest.raises(ModuleNotFoundError, match=r"pip install .*\[nwb\]"):
         import_optional("pynwb", "nwb")
+
+
+@pytest.mark.parametrize(
+    "example",
+    sorted((Path(__file__).parents[1] / "examples").glob("*.py")),
+    ids=lambda path: path.stem,
+)
+def test_an_example_without_its_extra_names_the_command(example, monkeypatch):
+    for module in "av", "cv2", "matplotlib", "pynwb", "skimage":
+        monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    with pytest.raises(SystemExit, match=r"pip install .*\[examples\]"):
+        runpy.run_path(str(example))
 
 
 if __name__ == "__main__":
