@@ -207,3 +207,21 @@ def test_the_published_posterior_is_an_offset_on_its_prior():
     )
     assert_allclose(trace.latents[0], posterior.loc, atol=1e-5)
     assert_allclose(trace.kl(), kl_divergence(posterior, normal(prior)), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("side", [1, 2, 3])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_bfloat16_convolutions_have_the_right_gradient_on_tiny_maps(side, stride):
+    torch.manual_seed(0)
+    conv = NormalizedConv(16, 32, 3, stride, padding=1)
+    x = torch.randn(21, 16, side, side)
+    exact = torch.conv2d(x, conv.kernel(), conv.bias, stride, padding=1)
+    (expected,) = torch.autograd.grad(exact.sum(), conv.weight)
+    for _ in range(10):
+        # Freed memory holds NaN, which shows if a kernel reads what it never wrote.
+        litter = [torch.full((2**k,), torch.nan) for k in range(8, 18)]
+        del litter
+        with torch.autocast("cpu", torch.bfloat16):
+            rough = conv(x)
+        (gradient,) = torch.autograd.grad(rough.sum(), conv.weight)
+        assert (gradient - expected).norm() < 0.02 * expected.norm()

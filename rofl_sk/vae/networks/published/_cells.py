@@ -31,8 +31,11 @@ class NormalizedConv(nn.Conv2d):
         return self.weight * (self.lognorm.exp() / norm).view(-1, 1, 1, 1)
 
     def forward(self, x: Tensor) -> Tensor:
+        # One pixel gives one pixel at any stride. With a stride of 2, torch's bfloat16
+        # kernel for CPUs would put uninitialised memory into the weights' gradient.
+        stride = (1, 1) if x.shape[-1] == 1 else self.stride
         return F.conv2d(
-            x, self.kernel(), self.bias, self.stride, self.padding, groups=self.groups
+            x, self.kernel(), self.bias, stride, self.padding, groups=self.groups
         )
 
 
