@@ -127,7 +127,8 @@ def own_modes(device: torch.device, *, training: bool) -> Iterator[None]:
         torch.set_grad_enabled(training),
         torch.autocast(device.type, enabled=False),
         _full_float32(device, convolutions=not training),
-        nullcontext() if torch.get_default_device() == CPU else CPU,
+        # torch 2.6's get_default_device overlooks a "with torch.device(...)" block.
+        nullcontext() if torch.empty(0).device == CPU else CPU,
     ):
         yield
 
