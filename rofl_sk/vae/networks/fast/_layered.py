@@ -220,7 +220,7 @@ class LayeredNetwork(Network):
     def _encode_measured(self, *measured: Tensor) -> Layers:
         features, mask, totals = measured
         parts = features.split(self.segmentation.widths, dim=1)
-        return Layers._make([*parts, mask.float(), totals])
+        return Layers(*parts, mask.float(), totals)  # type: ignore[call-arg]
 
     def descend(self, trace: Trace, evidence: Layers | None = None) -> Drawing:
         seen, groups = evidence, self.groups
@@ -254,7 +254,8 @@ class LayeredNetwork(Network):
 
     def render(self, state: Drawing) -> Tensor:
         fields = self.segmentation.fields()
-        first, second = ((c @ fields).unflatten(1, (2, -1)) for c in state[:2])
+        layers = state.first, state.second
+        first, second = ((c @ fields).unflatten(1, (2, -1)) for c in layers)
         mask = mask_logits(4 * state.mask, self.segmentation.mask_terms).sign().relu()
         return torch.addcmul(first, second, mask[:, None]).unflatten(2, (self.size, -1))
 
@@ -266,12 +267,12 @@ class LayeredNetwork(Network):
         A sharp mask passes no gradient of the endpoint error, and through a blurred
         one the decoder never finds a small object.
         """
-        front, layers = self.segmentation, torch.stack(state[:2])
+        front, layers = self.segmentation, torch.stack([state.first, state.second])
         weights = layer_weights(evidence.totals.T)
         error = flow_error(layers, front.fields(), flow, evidence.mask.round(), weights)
         moments = front.mask_moments(evidence)
         missed = mask_error(4 * state.mask, front.mask_terms, moments)
-        shown = Drawing._make(part.detach()[:_N_SHOWN] for part in state)
+        shown = Drawing(*[part.detach()[:_N_SHOWN] for part in state])
         weight = _MASK_WEIGHT * self.size**2 * front.contrast
         return self.render(shown), error + weight * missed
 

@@ -174,7 +174,8 @@ class Segmentation(nn.Module):
         features, mask = self._features(flow)
         features = (features - self.feature_mean) / self.feature_scale
         totals = sum_by_layer(lengths(flow), mask.round()).T
-        return Layers._make([*features.split(self.widths, dim=1), mask, totals])
+        parts = features.split(self.widths, dim=1)
+        return Layers(*parts, mask, totals)  # type: ignore[call-arg]
 
     def mask_moments(self, layers: Layers) -> Tensor:
         """The mask's mean products with `mask_terms`, before they were scaled."""

@@ -114,7 +114,7 @@ class MeasuredGroup(Group):
         """Draw the group around `value`. The prior's mean is added to `guess`."""
         prior, offset = self._prior(trace, above, 7.0), None
         if guess is not None:
-            prior = prior._replace(mean=guess + 0.1 * prior.mean)
+            prior = Gaussian(guess + 0.1 * prior.mean, prior.log_sigma)
         if value is not None:
             shift = (value - prior.mean) * (-prior.log_sigma).exp()
             offset = Gaussian(shift, log_sigma - prior.log_sigma)

@@ -4,6 +4,8 @@ As in the fast network, flow is a product of form and motion. Here that gives on
 sketch, which is the prior of the groups below and need not be right.
 """
 
+from __future__ import annotations  # torch 2.6 cannot compile those of inner functions
+
 from typing import NamedTuple
 
 import torch
