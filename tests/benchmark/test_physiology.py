@@ -6,6 +6,7 @@ from scipy.optimize import curve_fit
 from scipy.spatial.transform import Rotation
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError, UndefinedMetricWarning
+from sklearn.preprocessing import StandardScaler
 
 from rofl_sk.baselines import MTPopulation
 from rofl_sk.benchmark import (
@@ -173,7 +174,7 @@ def test_controls_are_added(monkeypatch):
 @pytest.mark.parametrize(
     ("model", "options", "error", "message"),
     [
-        (PCA(), {}, NotFittedError, "not fitted"),
+        (StandardScaler(), {}, NotFittedError, "not fitted"),
         (lambda X: X[:5], {}, ValueError, "a row for each"),
         (lambda X: X * np.nan, {}, ValueError, "NaN"),
         (abs, {"fov": 90}, ValueError, "fov"),

@@ -128,7 +128,11 @@ def test_a_palette_with_transparency_is_refused(tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_twelve_bits_in_sixteen_warn_unless_the_file_says_so(tmp_path):
     path, pixels = tmp_path / "a.tif", GREY.astype("u2") * 16
-    tifffile.imwrite(path, pixels, bitspersample=12)
+    bits = (pixels[..., None] >> np.arange(12)[::-1]) & 1
+    tifffile.imwrite(path, np.packbits(bits.reshape(30, -1), axis=1), metadata=None)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        file.pages[0].tags["ImageWidth"].overwrite(40)
+        file.pages[0].tags["BitsPerSample"].overwrite(12)
     assert_allclose(read_image(path), pixels / 4095, atol=1e-3)
     tifffile.imwrite(path, pixels)
     with pytest.warns(UserWarning, match="12-bit"):

@@ -26,6 +26,10 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
+def lowest_r(A, B):
+    return np.min([pearsonr(a, b).statistic for a, b in zip(A.T, B.T, strict=True)])
+
+
 @pytest.fixture(params=NEW_KINDS, ids="-".join)
 def kind(request):
     return dict(zip(["temporal", "likelihood"], request.param, strict=True))
@@ -85,7 +89,7 @@ def test_the_poisson_kernel_recovers_the_rate(smoothness):
     scorer = BrainAlignmentScorer(lags=LAGS, temporal="kernel", likelihood="poisson")
     predicted = scorer.fit(Z[:3000], Y[:3000]).predict(Z)[3000:]
     rate = np.exp(0.7 * drive[3000:])
-    assert pearsonr(predicted, rate).statistic.min() > 0.95
+    assert lowest_r(predicted, rate) > 0.95
     assert_allclose(predicted.mean(axis=0), rate.mean(axis=0), rtol=0.05)
 
 
@@ -109,7 +113,7 @@ def test_latents_with_different_time_courses_raise_the_rank(likelihood):
     arguments = {"lags": range(5), "temporal": "kernel", "likelihood": likelihood}
     fitted = lagged_ridge(Z, rng.poisson(rate), **arguments)
     assert fitted.rank.tolist() == [1, 2, 3]
-    assert pearsonr(fitted.predict(Z)[4:], rate[4:]).statistic.min() > 0.92
+    assert lowest_r(fitted.predict(Z)[4:], rate[4:]) > 0.92
     assert lagged_ridge(Z, rate, max_rank=2, **arguments).rank.tolist() == [1, 2, 2]
 
 
