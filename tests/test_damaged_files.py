@@ -78,8 +78,7 @@ def picture(path):
 
 def video(path):
     with av.open(str(path), "w") as file:
-        stream = file.add_stream("mpeg4", rate=25)
-        stream.height = stream.width = 16
+        stream = file.add_stream("mpeg4", rate=25, height=16, width=16)
         for frame in np.resize(VALUES * 255, (3, 16, 16)).astype(np.uint8):
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
         file.mux(stream.encode())

@@ -28,11 +28,13 @@ def _video_stream(path: Path) -> Iterator[Any]:
     """Open the file's main video stream, and turn FFmpeg's errors into ours."""
     av = import_optional("av", "video")
     path = readable_path(path)
+    # Before version 19, PyAV fails on a title that is not UTF-8 unless it is told.
+    is_strict = int(av.__version__.partition(".")[0]) < 19
     try:
         with av.open(
             str(path.absolute()),
             container_options={"protocol_whitelist": "file"},  # a playlist stays local
-            metadata_errors="ignore",
+            **({"metadata_errors": "ignore"} if is_strict else {}),
         ) as container:
             stream = container.streams.best("video")
             if stream is None or stream.codec_context is None:

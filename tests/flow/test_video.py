@@ -41,9 +41,11 @@ def velocity(X):
 
 def write(path, frames, steps=None, codec="libx264", rate=60, prepare=None, **options):
     with av.open(str(path), "w", options=options) as file:
-        stream = file.add_stream(codec, rate=rate, options={"g": "10", "crf": "12"})
-        stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt = {"mjpeg": "yuvj420p", "ffv1": "gray"}.get(codec, "yuv420p")
+        quality = {"crf": "12"} if codec == "libx264" else {}
+        stream = file.add_stream(codec, rate=rate, options={"g": "10"} | quality)
+        coder = stream.codec_context
+        coder.height, coder.width = frames.shape[1:3]
+        coder.pix_fmt = {"mjpeg": "yuvj420p", "ffv1": "gray"}.get(codec, "yuv420p")
         if prepare:
             prepare(stream)
         for i, pixels in enumerate(frames):
@@ -52,6 +54,16 @@ def write(path, frames, steps=None, codec="libx264", rate=60, prepare=None, **op
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
     return path
+
+
+def test_a_title_that_is_not_utf8_is_no_obstacle(tmp_path):
+    def name(stream):
+        stream.container.metadata["title"] = "caf?"
+
+    path = write(tmp_path / "a.avi", drifting(range(4)), codec="mjpeg", prepare=name)
+    assert path.read_bytes().count(b"caf?") == 1
+    path.write_bytes(path.read_bytes().replace(b"caf?", "café".encode("latin-1")))
+    assert_allclose(velocity(estimator().transform(path))[1:] / RIGHT_AND_UP, 1, 0.05)
 
 
 @pytest.mark.parametrize("density", [3, 12])  # the second is shrunk before DIS
@@ -131,8 +143,7 @@ def test_wide_pixels_are_made_square(tmp_path):
 def test_a_longer_sound_track_and_a_trimmed_start_are_no_damage(tmp_path, monkeypatch):
     with av.open(str(tmp_path / "take 1: é.mp4"), "w") as file:
         sound = file.add_stream("aac", rate=8000)
-        stream = file.add_stream("libx264", rate=60, options={"g": "10"})
-        stream.height, stream.width = 48, 64
+        stream = file.add_stream("libx264", 60, {"g": "10"}, height=48, width=64)
         silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000), "f4"), "fltp", "mono")
         silence.sample_rate = 8000
         for t, pixels in enumerate(drifting(range(30))):
