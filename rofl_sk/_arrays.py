@@ -115,6 +115,28 @@ def column_labels(table: Any) -> pd.Index | None:
     return None if columns is None else pd.Index(columns)  # pyarrow's or polars'
 
 
+def target_labels(y: Any) -> pd.Index | None:
+    """Return the labels of a table, a named Series or a list of tables; else None."""
+    if isinstance(y, pd.Series) and y.name is not None:
+        return pd.Index([y.name])
+    return column_labels(y[0] if isinstance(y, list | tuple) and y else y)
+
+
+def column_names(table: Any, n_columns: int) -> pd.Index:
+    """Return the labels of a table's columns, or their positions if it has none."""
+    labels = target_labels(table)
+    return pd.RangeIndex(n_columns) if labels is None else labels
+
+
+def check_same_rows(n_latent_rows: int, n_rows: int, name: str) -> None:
+    """Refuse an array that does not have one row for each row of the latents."""
+    if n_latent_rows != n_rows:
+        raise ValueError(
+            f"X and {name} have inconsistent numbers of samples: X has "
+            f"{n_latent_rows} rows and {name} has {n_rows}. They must be equally long."
+        )
+
+
 def match_columns(table: Any, labels: Iterable[Any] | None, name: str) -> Any:
     """Return `table` with its columns in the order of `labels`.
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+from sklearn.exceptions import UndefinedMetricWarning
 from tqdm import tqdm
 
 _LIBRARIES = ("rofl_sk", "sklearn", "skorch", "joblib")
@@ -16,6 +17,12 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def warn_undefined(reasons: Iterable[str]) -> None:
+    """Give one warning for all the scores that are undefined, if any are."""
+    if message := " ".join(dict.fromkeys(reasons)):
+        warn(message, UndefinedMetricWarning)
 
 
 def progress(

@@ -19,6 +19,7 @@ SUBPACKAGES = [
     "gsm",
     "metrics",
     "plotting",
+    "readouts",
     "vae",
 ]
 

@@ -9,13 +9,12 @@ import pandas as pd
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.parallel import Parallel, delayed
 
-from rofl_sk._reporting import progress
+from rofl_sk._reporting import progress, warn_undefined
 from rofl_sk._validation import check_option
 from rofl_sk.benchmark._controls import CONTROLS
 from rofl_sk.benchmark._models import Encoder, as_encoder, check_models, latents_of
 from rofl_sk.benchmark._tasks import N_SAMPLES, TASKS, check_task, load_task
 from rofl_sk.metrics import DCIResult, DCIScorer
-from rofl_sk.metrics._base import warn_undefined
 
 _N_RESAMPLES = 200
 

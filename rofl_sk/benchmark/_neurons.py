@@ -13,8 +13,16 @@ from scipy import stats
 from sklearn.base import clone
 from sklearn.exceptions import UndefinedMetricWarning
 
-from rofl_sk._arrays import FLOATS, check_numeric, in_pixel_order, list_names
-from rofl_sk._reporting import progress, warn
+from rofl_sk._arrays import (
+    FLOATS,
+    check_numeric,
+    column_names,
+    in_pixel_order,
+    list_names,
+)
+from rofl_sk._moments import divide, observed_mean, observed_variance
+from rofl_sk._reporting import progress, warn, warn_undefined
+from rofl_sk._responses import check_responses
 from rofl_sk._validation import check_number, check_option, plain_arguments
 from rofl_sk.benchmark._controls import CONTROLS, check_width
 from rofl_sk.benchmark._models import Encoder, as_encoder, check_models, latents_of
@@ -26,10 +34,7 @@ from rofl_sk.benchmark._recording import (
 )
 from rofl_sk.metrics import BrainAlignmentScorer, compare_models
 from rofl_sk.metrics._alignment_scores import MIN_TEST_BINS
-from rofl_sk.metrics._base import column_names, warn_undefined
-from rofl_sk.metrics._moments import divide, observed_mean, observed_variance
-from rofl_sk.metrics._responses import check_responses
-from rofl_sk.metrics._time import check_groups, check_lags
+from rofl_sk.readouts._time import check_groups, check_lags
 
 _LONGEST_LAG = 12  # as in Vafaii et al. (2023)
 _MOST_RECURRING = 0.1

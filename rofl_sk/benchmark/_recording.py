@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse, stats
 
-from rofl_sk.metrics._moments import divide, observed_mean, observed_variance
+from rofl_sk._moments import divide, observed_mean, observed_variance
 from rofl_sk.metrics._reliability import pool_repeats
-from rofl_sk.metrics._time import Folds, contiguous_folds, shift
+from rofl_sk.readouts._time import Folds, contiguous_folds, shift
 
 _SEQUENCE = 10  # frames
 _CHANCE = 0.01  # how often a neuron that is all noise gets a ceiling

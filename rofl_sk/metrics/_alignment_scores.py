@@ -6,9 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.utils import gen_batches
 
 from rofl_sk._arrays import list_names
-from rofl_sk.metrics._alignment_result import BrainAlignmentResult
-from rofl_sk.metrics._importance import concentration, shuffle_importances
-from rofl_sk.metrics._moments import (
+from rofl_sk._moments import (
     center_observed,
     column_correlations,
     divide,
@@ -16,15 +14,17 @@ from rofl_sk.metrics._moments import (
     observed_mean,
     observed_variance,
 )
-from rofl_sk.metrics._read_out import (
+from rofl_sk._responses import check_counts, mean_response
+from rofl_sk.metrics._alignment_result import BrainAlignmentResult
+from rofl_sk.metrics._importance import concentration, shuffle_importances
+from rofl_sk.metrics._reliability import ceiling_and_reasons
+from rofl_sk.readouts._read_out import (
     LaggedReadOut,
     apply_link,
     as_filters,
     filter_latents,
     paired_responses,
 )
-from rofl_sk.metrics._reliability import ceiling_and_reasons
-from rofl_sk.metrics._responses import check_counts, mean_response
 
 MIN_TEST_BINS = 3  # any two points give r = ±1
 _CACHED_VALUES = 2**15

@@ -1,6 +1,5 @@
 """What the scorers share: input checks, and the protocol of ``scoring=``."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
-from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
@@ -23,43 +21,16 @@ from rofl_sk._arrays import (
     as_array,
     check_features,
     check_numeric,
-    column_labels,
+    check_same_rows,
+    column_names,
     list_names,
+    target_labels,
 )
-from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin
-
-
-def target_labels(y: Any) -> pd.Index | None:
-    """Return the labels of a table, a named Series or a list of tables; else None."""
-    if isinstance(y, pd.Series) and y.name is not None:
-        return pd.Index([y.name])
-    return column_labels(y[0] if isinstance(y, list | tuple) and y else y)
-
-
-def column_names(table: Any, n_columns: int) -> pd.Index:
-    """Return the labels of a table's columns, or their positions if it has none."""
-    labels = target_labels(table)
-    return pd.RangeIndex(n_columns) if labels is None else labels
 
 
 def _are_defaults(labels: pd.Index) -> bool:
     return isinstance(labels, pd.RangeIndex) and labels.start == 0 and labels.step == 1
-
-
-def check_same_rows(n_latent_rows: int, n_rows: int, name: str) -> None:
-    """Refuse an array that does not have one row for each row of the latents."""
-    if n_latent_rows != n_rows:
-        raise ValueError(
-            f"X and {name} have inconsistent numbers of samples: X has "
-            f"{n_latent_rows} rows and {name} has {n_rows}. They must be equally long."
-        )
-
-
-def warn_undefined(reasons: Iterable[str]) -> None:
-    """Give one warning for all the scores that are undefined, if any are."""
-    if message := " ".join(dict.fromkeys(reasons)):
-        warn(message, UndefinedMetricWarning)
 
 
 def _unwrap(estimator: Any) -> Any:

@@ -13,9 +13,17 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from rofl_sk._arrays import check_numeric
 from rofl_sk._fitting import atomic_fit
-from rofl_sk._reporting import progress, warn
+from rofl_sk._moments import (
+    center_observed,
+    column_means,
+    column_variances,
+    divide,
+    mean_of_defined,
+    read_out,
+)
+from rofl_sk._reporting import progress, warn, warn_undefined
 from rofl_sk._validation import check_memory, check_number, check_option
-from rofl_sk.metrics._base import BaseScorer, encode, warn_undefined
+from rofl_sk.metrics._base import BaseScorer, encode
 from rofl_sk.metrics._dci_result import SCORES, DCIResult
 from rofl_sk.metrics._dci_scores import (
     Moments,
@@ -27,14 +35,6 @@ from rofl_sk.metrics._dci_scores import (
 )
 from rofl_sk.metrics._importance import coefficient_importances
 from rofl_sk.metrics._information import mutual_information_gap
-from rofl_sk.metrics._moments import (
-    center_observed,
-    column_means,
-    column_variances,
-    divide,
-    mean_of_defined,
-    read_out,
-)
 from rofl_sk.metrics._probes import least_squares, make_regressor, regressor_importances
 
 _MOST_FORGONE = 0.05

@@ -8,15 +8,15 @@ import pandas as pd
 from sklearn.utils import gen_batches
 
 from rofl_sk._arrays import list_names
-from rofl_sk.metrics._dci_result import SCORES
-from rofl_sk.metrics._importance import concentration, shuffle_importances
-from rofl_sk.metrics._moments import (
+from rofl_sk._moments import (
     center_observed,
     column_means,
     divide,
     latent_covariances,
     mean_of_defined,
 )
+from rofl_sk.metrics._dci_result import SCORES
+from rofl_sk.metrics._importance import concentration, shuffle_importances
 
 _BOOTSTRAP_GROUPS, _RESAMPLES_AT_ONCE = 256, 100
 

@@ -4,9 +4,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
-from rofl_sk._arrays import FLOATS, check_numeric, column_labels, match_columns
-from rofl_sk.metrics._base import check_same_rows
-from rofl_sk.metrics._moments import (
+from rofl_sk._arrays import (
+    FLOATS,
+    check_numeric,
+    check_same_rows,
+    column_labels,
+    match_columns,
+)
+from rofl_sk._moments import (
     column_means,
     divide,
     latent_covariances,

@@ -9,16 +9,21 @@ from numpy.typing import ArrayLike
 from scipy.special import entr
 from sklearn.feature_selection import mutual_info_regression
 
-from rofl_sk._arrays import FLOATS, check_numeric, list_names
-from rofl_sk._reporting import progress
+from rofl_sk._arrays import (
+    FLOATS,
+    check_numeric,
+    check_same_rows,
+    column_names,
+    list_names,
+)
+from rofl_sk._moments import divide
+from rofl_sk._reporting import progress, warn_undefined
 from rofl_sk._validation import (
     check_memory,
     check_number,
     check_option,
     plain_arguments,
 )
-from rofl_sk.metrics._base import check_same_rows, column_names, warn_undefined
-from rofl_sk.metrics._moments import divide
 
 
 def _progress(steps: np.ndarray, verbose: int, unit: str) -> Iterable[np.ndarray]:

@@ -8,7 +8,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import Lasso, LassoCV
 
-from rofl_sk.metrics._moments import centered_blocks
+from rofl_sk._moments import centered_blocks
 
 USUAL_DAMPING = 0.03
 DAMPINGS = USUAL_DAMPING * 10.0 ** (np.arange(-6, 3) / 4)

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rofl_sk._arrays import list_names
-from rofl_sk.metrics._base import column_names, warn_undefined
-from rofl_sk.metrics._moments import divide, observed_mean, observed_variance
-from rofl_sk.metrics._responses import read_responses
+from rofl_sk._arrays import column_names, list_names
+from rofl_sk._moments import divide, observed_mean, observed_variance
+from rofl_sk._reporting import warn_undefined
+from rofl_sk._responses import read_responses
 
 
 class Repeats(NamedTuple):

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -302,6 +303,13 @@ def test_the_solver_matches_labelled_latents():
     table = pd.DataFrame(Z).add_prefix("z")
     fitted = lagged_ridge(table, Y, range(5), 10)
     assert_allclose(fitted.predict(table.iloc[:, ::-1]), fitted.predict(Z))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_pickle_from_the_second_release_predicts_as_it_did():
+    saved = Path(__file__).with_name("second_release.pickle").read_bytes()
+    scorer, Z, expected = pickle.loads(saved)
+    assert_allclose(scorer.predict(Z), expected)
 
 
 def test_a_pickle_from_the_first_release_predicts_as_it_did():

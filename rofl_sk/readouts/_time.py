@@ -7,8 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.ndimage import maximum_filter1d
 
-from rofl_sk._arrays import as_labels
-from rofl_sk.metrics._base import check_same_rows
+from rofl_sk._arrays import as_labels, check_same_rows
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
 """For each fold, boolean masks of its training rows and its validation rows."""

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rofl_sk._arrays import check_numeric, match_columns
-from rofl_sk.metrics._base import check_same_rows, target_labels
-from rofl_sk.metrics._moments import observed_mean
+from rofl_sk._arrays import check_numeric, check_same_rows, match_columns, target_labels
+from rofl_sk._moments import observed_mean
 
 
 def read_responses(values: Any, name: str) -> np.ndarray:

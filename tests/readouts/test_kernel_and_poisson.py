@@ -265,7 +265,7 @@ def test_units_order_containers_and_threads_change_nothing(kind, monkeypatch):
     Y[::7, 0] = np.nan
     scorer = BrainAlignmentScorer(lags=LAGS, **kind)
     expected = scorer.fit(Z, Y).evaluate(Z, Y).to_frame().drop(columns="alpha")
-    monkeypatch.setattr("rofl_sk.metrics._glm_fit.BATCH_VALUES", 1)
+    monkeypatch.setattr("rofl_sk.readouts._glm_fit.BATCH_VALUES", 1)
     scorer.set_params(lags=np.arange(9, dtype=np.uint8)[::-1], n_jobs=2)
     other = pd.DataFrame(np.asfortranarray(1e-6 * Z[:, ::-1], np.float32))
     masked = np.ma.masked_equal(np.nan_to_num(Y, nan=-999).astype(np.int16), -999)
@@ -296,7 +296,7 @@ def test_it_serves_as_scoring(kind):
 
 def test_a_fit_that_does_not_converge_says_so(monkeypatch):
     Z, _, Y = biphasic()
-    monkeypatch.setattr("rofl_sk.metrics._glm_fit._STEPS", 1)
+    monkeypatch.setattr("rofl_sk.readouts._glm_fit._STEPS", 1)
     with pytest.warns(ConvergenceWarning, match="columns 0, 1, 2"):
         lagged_ridge(Z, Y, 2, likelihood="poisson")
 

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 
-from rofl_sk.metrics._glm import Fits, WhiteLatents, correlate
-from rofl_sk.metrics._ridge import principal_axes
+from rofl_sk.readouts._glm import Fits, WhiteLatents, correlate
+from rofl_sk.readouts._ridge import principal_axes
 
 
 @pytest.mark.parametrize("n_taps", [1, 2, 16, 17, 18, 40])

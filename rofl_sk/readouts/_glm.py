@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import xlogy
 from sklearn.utils import gen_batches
 
-from rofl_sk.metrics._moments import centered_blocks
+from rofl_sk._moments import centered_blocks
 
 _CACHED_VALUES = 2**16  # filter this many at a time, so that they stay in the cache
 _MAX_DRIVE = 40.0  # keeps a wild step, or an outlier among unused bins, finite

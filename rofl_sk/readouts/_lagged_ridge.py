@@ -10,24 +10,24 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import check_cv
 
 from rofl_sk._arrays import FLOATS, as_array, check_numeric, column_labels
+from rofl_sk._moments import column_means, observed_variance
+from rofl_sk._responses import check_counts, check_responses, mean_response
 from rofl_sk._validation import (
     check_memory,
     check_number,
     check_option,
     plain_arguments,
 )
-from rofl_sk.metrics._glm_fit import BATCH_VALUES, fit_filters
-from rofl_sk.metrics._moments import column_means, observed_variance
-from rofl_sk.metrics._read_out import LaggedReadOut
-from rofl_sk.metrics._responses import check_counts, check_responses, mean_response
-from rofl_sk.metrics._ridge import (
+from rofl_sk.readouts._glm_fit import BATCH_VALUES, fit_filters
+from rofl_sk.readouts._read_out import LaggedReadOut
+from rofl_sk.readouts._ridge import (
     Design,
     default_alphas,
     fit_ridge,
     row_space,
     validation_gains,
 )
-from rofl_sk.metrics._time import (
+from rofl_sk.readouts._time import (
     Folds,
     check_groups,
     check_lags,
@@ -94,7 +94,7 @@ def lagged_ridge(
     Examples
     --------
     >>> import numpy as np
-    >>> from rofl_sk.metrics import lagged_ridge
+    >>> from rofl_sk.readouts import lagged_ridge
     >>> Z = np.random.default_rng(0).normal(size=(500, 2))
     >>> fitted = lagged_ridge(Z, np.roll(Z @ [1, -2], 3), lags=range(5))
     >>> fitted.lag, fitted.coef.round(2)

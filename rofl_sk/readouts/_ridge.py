@@ -12,13 +12,13 @@ import numpy as np
 from sklearn.utils import gen_batches
 from sklearn.utils.parallel import Parallel, delayed
 
-from rofl_sk.metrics._moments import (
+from rofl_sk._moments import (
     BLOCK_ROWS,
     center_observed,
     column_means,
     column_variances,
 )
-from rofl_sk.metrics._time import Folds, shift, shift_columns, usable_folds
+from rofl_sk.readouts._time import Folds, shift, shift_columns, usable_folds
 
 MIN_SHARED_ROWS = 0.9
 """Lags are compared on the rows that all can use, if these are this share or more."""

@@ -1,0 +1,6 @@
+"""Read-outs, from features to responses: lagged ridge, kernels and the Poisson GLM."""
+
+from rofl_sk.readouts._lagged_ridge import lagged_ridge
+from rofl_sk.readouts._read_out import LaggedReadOut
+
+__all__ = ["LaggedReadOut", "lagged_ridge"]
