@@ -18,6 +18,7 @@ from rofl_sk._angles import check_fov
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._optional import import_optional
 from rofl_sk._validation import PlainParamsMixin, check_number
+from rofl_sk.baselines._gabor import log_energy
 from rofl_sk.flow._video_frames import MIN_SIDE, Frame, read_frames, to_grey
 from rofl_sk.flow._window import Window, check_origin, pixels_within
 from rofl_sk.gsm._luminance import check_range
@@ -58,7 +59,7 @@ def _project(
     while more := list(islice(ticks, _CHUNK_FRAMES)):
         chunk = chunk[-2 * reach :] + more
         pictures, counts = map(np.array, zip(*chunk, strict=True))
-        energy = np.asarray(pyramid.project_stimulus_batched(pictures))
+        energy = log_energy(pyramid, pictures)
         parts.append(energy[reach:-reach].repeat(counts[reach:-reach], axis=0))
     return np.concatenate(parts)
 
