@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 OLDEST ?= .venv-oldest
+NEWEST ?= .venv-newest
 PYTEST_ARGS ?=
 
 BIN := $(VENV)/bin
@@ -10,7 +11,7 @@ TORCH := $(shell grep '^torch==' requirements-dev.txt)
 TEST_ENV := MPLBACKEND=Agg OMP_WAIT_POLICY=passive
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint docs test-wheel test-oldest clean
+.PHONY: demo test lint docs test-wheel test-oldest test-newest clean
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -40,6 +41,14 @@ test-wheel: $(VENV)/.tools
 test-oldest: $(OLDEST)/.tools
 	$(TEST_ENV) $(OLDEST)/bin/python -m pytest $(IN_PARALLEL) $(PYTEST_ARGS)
 
+# The environment is made anew each time, since what is newest changes. It has the
+# newest Python that torch is built for, unless NEWEST_SPECS asks for other versions,
+# as in NEWEST_SPECS=pytorch-cpu=2.14.
+test-newest:
+	$(call create,$(NEWEST),python pytorch-cpu $(NEWEST_SPECS))
+	$(call install,$(NEWEST),--upgrade --upgrade-strategy eager)
+	$(TEST_ENV) $(NEWEST)/bin/python -m pytest $(IN_PARALLEL) $(PYTEST_ARGS)
+
 clean:
 	rm -rf build dist docs/_build docs/auto_examples docs/generated
 
@@ -52,16 +61,23 @@ $(VENV)/.tools: $(VENV)/.package
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt
 	touch $@
 
-# Every ">=" in pyproject.toml becomes "==". This needs micromamba, for that Python
-# and for a build of that torch without gigabytes of CUDA libraries.
-floor = $(shell sed -n 's/.*$(1)>=\([0-9.]*\).*/\1/p' pyproject.toml)
+# The oldest and the newest environments need micromamba, for their Python and for a
+# build of torch without gigabytes of CUDA libraries. pip has to keep that build.
+create = micromamba create --yes --quiet --prefix $(abspath $(1)) \
+	--channel conda-forge pip $(2)
 
-$(OLDEST)/.tools: pyproject.toml requirements-dev.txt
-	micromamba create --yes --quiet --prefix $(abspath $(OLDEST)) --channel conda-forge \
-		pip python=$(call floor,requires-python = ") pytorch-cpu==$(call floor,torch)
-	grep -Eo '[a-z-]+>=[0-9.]+' pyproject.toml | grep -v setuptools | sed 's/>=/==/' \
-		> $(OLDEST)/floors.txt
-	grep -v '^torch==' requirements-dev.txt > $(OLDEST)/tools.txt
-	$(OLDEST)/bin/python -m pip install --quiet --constraint $(OLDEST)/floors.txt \
-		--requirement $(OLDEST)/tools.txt --editable ".[examples,nwb]"
+define install
+$(1)/bin/python -m pip list --format freeze | grep '^torch==' > $(1)/torch.txt
+grep -v '^torch==' requirements-dev.txt > $(1)/tools.txt
+$(1)/bin/python -m pip install --quiet --prefer-binary --constraint $(1)/torch.txt \
+	$(2) --requirement $(1)/tools.txt --editable ".[examples]"
+$(1)/bin/python -c 'import sys, torch; print(sys.version, "torch", torch.__version__)'
+endef
+
+FLOORS := $(PYTHON) .ci/floors.py
+
+$(OLDEST)/.tools: pyproject.toml requirements-dev.txt .ci/floors.py
+	$(call create,$(OLDEST),$$($(FLOORS) --conda))
+	$(FLOORS) > $(OLDEST)/floors.txt
+	$(call install,$(OLDEST),--constraint $(OLDEST)/floors.txt)
 	touch $@
