@@ -1,6 +1,6 @@
 """Spike times, counted on the stimulus clock."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -8,48 +8,57 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rofl_sk._arrays import as_array, list_names
+from rofl_sk._arrays import as_array
 from rofl_sk._reporting import warn
 from rofl_sk._validation import allocate, check_number
-from rofl_sk.datasets._intervals import OBSERVED_BY_ALL, merge
+from rofl_sk.datasets._clocks import doubt_intervals, doubt_restarts, doubt_units
+from rofl_sk.datasets._intervals import merge
+from rofl_sk.datasets._trains import Trains, check_times, check_trains, in_seconds
 
-# Milliseconds are 1,000 times too large, and the first or last spike may fall short.
-_UNIT_RATIO = 300
+# A gap between frames is a pause only if it is longer than both of these.
+_MOST_HELD_FRAMES, _MOST_HELD_SECONDS = 5.5, 0.25
 
 
 def bin_spikes(
-    spike_times: Iterable[ArrayLike],
+    spike_times: Any,
     frame_times: ArrayLike,
     *,
     bin_width: float | None = None,
-    observed: Iterable[ArrayLike] | None = None,
-) -> np.ndarray:
+    observed: Any = None,
+) -> np.ndarray | pd.DataFrame:
     """Count each neuron's spikes during each frame of a stimulus.
 
     A bin holds its start and not its end. A spike that misses an edge only by rounding
     is on that edge, so times on a clock give the counts of its whole ticks. Spikes
-    outside every bin are left out. Times that seem to be in two units get a warning.
+    outside every bin are left out. There is a warning if that is because frames were
+    dropped, and if the times seem to be in two units or to restart in each trial.
 
     Parameters
     ----------
-    spike_times : list of array-like of shape (n_spikes,)
+    spike_times : list of array-like, or another container of spikes
         One array of times for each neuron, in seconds and in any order. Masked
-        entries are padding, and are left out.
+        entries are padding, and are left out. Also a dict of such arrays, an NWB file
+        or its table of units, pynapple's ``TsGroup``, ``Ts`` or ``Tsd``, neo's spike
+        trains, MATLAB's cell array, or Phy's pair of arrays ``(times, clusters)``;
+        see :ref:`recordings`.
     frame_times : array-like of shape (n_bins,)
         The rising onset times of the frames, in seconds on the same clock.
     bin_width : float, default=None
         The length of every bin, in seconds. By default a bin ends at the next onset,
-        except before a pause (over 1.5 median intervals) and at the end, where it
+        except before a gap (over 1.5 median intervals) and at the end, where it
         lasts the median interval.
-    observed : list of array-like of shape (n_intervals, 2), default=None
+    observed : list or dict of array-like of shape (n_intervals, 2), default=None
         For each neuron, the start and stop times between which it was recorded,
-        like NWB's ``obs_intervals``. By default, always. If this and `spike_times`
-        are both Series, they are matched by their index.
+        like NWB's ``obs_intervals``, or one pynapple ``IntervalSet`` for all. A dict
+        or a Series is matched to the units' ids. By default these are the container's
+        own intervals, if it has any.
 
     Returns
     -------
-    ndarray of shape (n_bins, n_neurons), float64
-        Spike counts, with NaN where a neuron was not observed for the whole bin.
+    ndarray or DataFrame of shape (n_bins, n_neurons), float64
+        Spike counts, with NaN where a neuron was not observed for the whole bin. A
+        list, an array or a Series of neurons gives an array in that order. A container
+        that goes by the units' ids gives a DataFrame with those as its columns.
 
     Examples
     --------
@@ -58,90 +67,57 @@ def bin_spikes(
     array([[2., 0.],
            [0., 1.],
            [1., 0.]])
+    >>> bin_spikes({17: [0.01, 0.02], 4: [0.15]}, frame_times=[0.0, 0.1])
+        17   4
+    0  2.0  0.0
+    1  0.0  1.0
     """
-    starts, frame_eps = _check_times(frame_times, "frame_times")
-    stops = _bin_stops(starts, bin_width, frame_eps)
-    trains, epsilons = _check_trains(spike_times)
-    counts = allocate((len(starts), len(trains)), np.float64, "Bin fewer neurons.")
-    slack = cache(lambda eps: _slack(starts, stops, eps + frame_eps))
-    for i, (train, eps) in enumerate(zip(trains, epsilons, strict=True)):
-        first, last = np.searchsorted(train, (starts, stops) - slack(eps))
+    onsets = check_times(frame_times, "frame_times")
+    starts = onsets.astype(np.float64)
+    stops = _bin_stops(starts, in_seconds(bin_width), _epsilon(onsets))
+    if bin_width is None:
+        _warn_if_frames_were_held(starts, stops)
+    trains = check_trains(spike_times, observed)
+    counts, ids = count_spikes(trains, onsets, stops)
+    return pd.DataFrame(counts, columns=ids, copy=False) if trains.is_keyed else counts
+
+
+def count_spikes(
+    spike_times: Any, starts: ArrayLike, stops: ArrayLike, observed: Any = None
+) -> tuple[np.ndarray, pd.Index]:
+    """Count spikes in bins that rise, and warn of times that seem wrong.
+
+    `spike_times` and `observed` are those of `bin_spikes`. Return the counts, of shape
+    (n_bins, n_units) with NaN where unobserved, and the units' ids or positions.
+    """
+    trains = check_trains(spike_times, observed)
+    onsets = check_times(starts, "starts")
+    starts, stops = np.array([onsets, check_times(stops, "stops")], np.float64)
+    slack = cache(lambda eps: _slack(starts, stops, eps + _epsilon(onsets)))
+    counts = allocate((len(starts), len(trains.ids)), np.float64, "Bin fewer neurons.")
+    times = [np.sort(train).astype(np.float64, copy=False) for train in trains.times]
+    for i, (train, given) in enumerate(zip(times, trains.times, strict=True)):
+        first, last = np.searchsorted(train, (starts, stops) - slack(_epsilon(given)))
         counts[:, i] = last - first
-    if doubt := _doubt_units(trains, starts, stops, counts, observed is not None):
-        spikes = np.concatenate(trains)
-        warn(
-            f"{doubt}: the spikes run from {spikes.min():g} to {spikes.max():g} and "
-            f"the frames from {starts[0]:g} to {stops[-1]:g}. Are all times in seconds "
-            "on one clock? Divide milliseconds by 1000."
-        )
-    shared = getattr(spike_times, "attrs", {}).get(OBSERVED_BY_ALL)
-    if observed is None and shared is not None:
-        seen = _is_observed(starts, stops, np.reshape(shared, (-1, 2)), slack)
-        if not seen.all():
-            warn(
-                f"By the NWB file's obs_intervals or invalid_times, {(~seen).sum()} "
-                "bins were not recorded for some unit, and count as silence here. "
-                'Pass observed=units["obs_intervals"] to make them NaN.'
-            )
-    for i, intervals in enumerate(_check_observed(observed, spike_times, len(trains))):
-        counts[~_is_observed(starts, stops, intervals, slack), i] = np.nan
-    return counts
+    observed = [None if o is None else _check_intervals(o) for o in trains.observed]
+    has_intervals = any(intervals is not None for intervals in observed)
+    doubt = doubt_units(times, starts, stops, counts, has_intervals)
+    for i, intervals in enumerate(observed):
+        if intervals is not None:
+            counts[~_is_observed(starts, stops, intervals, slack), i] = np.nan
+    doubts = [
+        doubt_restarts(trains.times, starts, stops),
+        doubt or doubt_intervals(times, observed, stops, counts),
+        None if has_intervals else _doubt_silence(trains, starts, stops, slack),
+    ]
+    if any(doubts):
+        warn(" ".join(filter(None, doubts)))
+    return counts, trains.ids
 
 
 def _epsilon(values: np.ndarray) -> float:
     """Return the relative error with which these numbers are stored."""
     return float(np.finfo(values.dtype).eps) if values.dtype.kind == "f" else 0.0
-
-
-def _check_times(values: ArrayLike, name: str) -> tuple[np.ndarray, float]:
-    """Return the times as float64, and the `_epsilon` that they came with."""
-    if getattr(getattr(values, "dtype", None), "kind", None) in ("m", "M"):
-        raise ValueError(f"{name} must be numbers of seconds, not dates or durations.")
-    times = as_array(values, name)
-    if times.ndim != 1:
-        raise ValueError(f"{name} must be 1-dimensional; got shape {times.shape}.")
-    if not np.isfinite(times).all():
-        raise ValueError(f"{name} holds NaN or infinite times. Drop any padding.")
-    return times.astype(np.float64), _epsilon(times)
-
-
-def _check_trains(spike_times: Any) -> tuple[list[np.ndarray], list[float]]:
-    if isinstance(spike_times, Mapping | pd.DataFrame):
-        raise TypeError(
-            f"spike_times must be a list of arrays; got a {type(spike_times).__name__}."
-            ' Pass its values, or its column "spike_times".'
-        )
-    trains, epsilons = [], []
-    for i, values in enumerate(spike_times):
-        if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
-            values = values.compressed()
-        times, eps = _check_times(
-            values, f"spike_times[{i}] (one array for each neuron)"
-        )
-        trains.append(np.sort(times))
-        epsilons.append(eps)
-    return trains, epsilons
-
-
-def _check_observed(observed: Any, spike_times: Any, n_neurons: int) -> list[Any]:
-    """Return each neuron's intervals, or an empty list if all were always observed."""
-    if observed is None:
-        return []
-    are_series = isinstance(observed, pd.Series) and isinstance(spike_times, pd.Series)
-    if are_series and not observed.index.equals(spike_times.index):
-        units = spike_times.index
-        if not (observed.index.is_unique and units.isin(observed.index).all()):
-            raise ValueError(
-                f"observed is for the units {list_names(observed.index)}, and "
-                f"spike_times for {list_names(units)}. Take both from one table."
-            )
-        observed = observed.loc[units]
-    observed = list(observed)
-    if len(observed) != n_neurons:
-        raise ValueError(
-            f"observed has {len(observed)} entries for {n_neurons} neurons."
-        )
-    return observed
 
 
 def _bin_stops(starts: np.ndarray, bin_width: float | None, eps: float) -> np.ndarray:
@@ -191,57 +167,65 @@ def _slack(starts: np.ndarray, stops: np.ndarray, eps: float) -> np.ndarray:
     return np.minimum(stored + 2 * last_place + drift + 1e-7 * width, width / 4)
 
 
-def _doubt_units(
-    trains: list[np.ndarray],
+def _warn_if_frames_were_held(starts: np.ndarray, stops: np.ndarray) -> None:
+    """Warn of gaps between bins that are too short, or too many, to be pauses."""
+    intervals, width = np.diff(starts), stops[-1] - starts[-1]
+    is_gap = stops[:-1] < starts[1:]
+    is_short = intervals < max(_MOST_HELD_FRAMES * width, _MOST_HELD_SECONDS)
+    is_in_a_run = np.r_[False, is_gap[:-1]] | np.r_[is_gap[1:], False]
+    if (is_held := is_gap & (is_short | is_in_a_run)).any():
+        warn(
+            f"{is_held.sum()} of {len(starts)} frames last longer than the usual "
+            f"{width:g} s, as if frames were dropped or slowed down. Their bins keep "
+            f"the usual length, so the spikes in {(intervals - width)[is_held].sum():g}"
+            " s are left out. Use Recording.from_spikes to count them all, or pass "
+            "bin_width to accept that."
+        )
+
+
+def _doubt_silence(
+    trains: Trains,
     starts: np.ndarray,
     stops: np.ndarray,
-    counts: np.ndarray,
-    has_intervals: bool,
-) -> str | None:
-    """Say why spikes and frames do not seem to share a unit, if they do not.
-
-    Unequal spans are not enough: a short stimulus may lie in a long session, and a
-    neuron may be lost early. Read as seconds, the larger times must look odd too.
-    """
-    trains = [train for train in trains if len(train)]
-    if not trains:
-        return None
-    if not counts.any():
-        return "No spike falls in any bin"
-    interval = np.median(np.diff(starts)) if len(starts) > 1 else np.inf
-    width = np.median(stops - starts)
-    if width >= 5 and width > 100 * interval:
-        return f"bin_width is {width:g} s, with a frame every {interval:g} s"
-    reach = _UNIT_RATIO * max(abs(starts[0]), abs(stops[-1]))
-    late = [train for train in trains if train[-1] > reach]
-    if late and all(len(t) < 0.5 * (t[-1] - min(t[0], 0)) for t in late):  # 500 Hz
-        return "The spikes are slow and far outlast the frames, as if in milliseconds"
-    last_spike = max(train[-1] for train in trains)
-    share = (last_spike - starts[0]) / (stops[-1] - starts[0])
-    is_early = share < (1 / _UNIT_RATIO if has_intervals else 0.1)
-    by_chance = min(max(share, 0), 1) ** counts.sum()
-    if is_early and by_chance < 1e-9 and 0.5 <= interval < np.inf:
-        return "The frames are slow and far outlast the spikes, as if in milliseconds"
-    return None
-
-
-def _is_observed(
-    starts: np.ndarray,
-    stops: np.ndarray,
-    observed: ArrayLike,
     slack: Callable[[float], np.ndarray],
-) -> np.ndarray:
-    """Tell which bins lie within the union of the `observed` intervals."""
-    given = as_array(observed, "observed")
-    intervals = given.astype(np.float64)
+) -> str | None:
+    """Doubt the counts of an NWB table's column that came without its intervals."""
+    if trains.observed_by_all is None:
+        return None
+    seen = _is_observed(
+        starts, stops, np.reshape(trains.observed_by_all, (-1, 2)), slack
+    )
+    if seen.all():
+        return None
+    return (
+        f"By the NWB file's obs_intervals or invalid_times, {(~seen).sum()} bins were "
+        "not recorded for some unit, and count as silence here. Pass the whole table, "
+        'or observed=units["obs_intervals"], to make them NaN.'
+    )
+
+
+def _check_intervals(observed: ArrayLike) -> np.ndarray:
+    intervals = as_array(observed, "observed")
     if intervals.size == 0:
-        return np.zeros(len(starts), dtype=bool)
+        return np.empty((0, 2))
     if intervals.shape[1:] != (2,) or not (intervals[:, 0] <= intervals[:, 1]).all():
         raise ValueError(
             "Each neuron's entry in observed must be rows of (start, stop) with "
             f"start <= stop; got {intervals!r}."
         )
-    first, last = merge(intervals).T
-    early, late = slack(_epsilon(given))
+    return intervals
+
+
+def _is_observed(
+    starts: np.ndarray,
+    stops: np.ndarray,
+    intervals: np.ndarray,
+    slack: Callable[[float], np.ndarray],
+) -> np.ndarray:
+    """Tell which bins lie within the union of the `intervals`."""
+    if not len(intervals):
+        return np.zeros(len(starts), dtype=bool)
+    first, last = merge(intervals.astype(np.float64)).T
+    early, late = slack(_epsilon(intervals))
     index = np.searchsorted(first, starts + early, side="right") - 1
     return (index >= 0) & (stops - late <= last[index])

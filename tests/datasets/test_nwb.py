@@ -98,7 +98,7 @@ def test_invalid_times_are_missing_and_not_silent(tmp_path, observed):
 @pytest.mark.filterwarnings("error:By the NWB")
 def test_forgotten_intervals_warn_only_if_a_bin_lies_outside_them(path):
     spikes = read_nwb_units(path)["spike_times"]
-    bin_spikes(spikes, [0, 1, 2, 3, 5, 6])
+    bin_spikes(spikes, [0, 1, 2, 3, 5, 6], bin_width=1)
     with pytest.warns(UserWarning, match="obs_intervals.* 2 bins were not recorded"):
         bin_spikes(spikes, np.arange(11))
 

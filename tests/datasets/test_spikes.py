@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,11 +74,6 @@ def test_clocks_that_miss_each_other_warn():
 def test_bad_input(spikes, frames, options, message):
     with pytest.raises(ValueError, match=message):
         bin_spikes(spikes, frames, **options)
-
-
-def test_a_whole_table_is_refused():
-    with pytest.raises(TypeError, match="column"):
-        bin_spikes(pd.DataFrame({"spike_times": [[0.1]]}), [0, 1])
 
 
 CLOCKS = {
@@ -174,3 +171,64 @@ def test_intervals_go_to_their_unit_by_label():
     assert_array_equal(counts, [[1, np.nan], [np.nan, 1]])
     with pytest.raises(ValueError, match="units 9, 8"):
         bin_spikes(spikes, [0, 1], observed=observed.rename({7: 8}))
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [
+        np.r_[np.arange(600) / 60, 10 + np.arange(300) / 30],  # slows down
+        np.r_[np.arange(600) / 60, 10 + np.arange(20) / 2],  # almost stops
+        np.delete(np.arange(1200) / 60, [100]),
+        np.delete(np.arange(1200) / 60, range(100, 110)),
+        np.delete(np.arange(20.0), [7, 8]),
+    ],
+)
+def test_dropped_frames_warn_of_the_time_that_is_left_out(frames):
+    spikes = np.arange(0.0005, frames[-1], 0.001)
+    with pytest.warns(UserWarning, match="dropped") as caught:
+        counts = bin_spikes([spikes], frames)
+    seconds = float(re.search(r"spikes in (\S+) s", str(caught[0].message))[1])
+    assert len(spikes) - counts.sum() == pytest.approx(1000 * seconds, abs=2, rel=0.02)
+    bin_spikes([spikes], frames, bin_width=np.median(np.diff(frames)))
+
+
+@pytest.mark.parametrize(
+    "seconds", [[[1, 59]], [[0, 60]], [[0.01, 60]], [[0, 25], [35, 60]], [[50, 55]]]
+)
+def test_intervals_in_milliseconds_warn(seconds):
+    spikes, frames = [poisson(20, 0, 60)], np.arange(0, 60, 0.025)
+    bin_spikes(spikes, frames, observed=[seconds])
+    with pytest.warns(UserWarning, match="Is observed in seconds"):
+        bin_spikes(spikes, frames, observed=[1000 * np.array(seconds)])
+
+
+@pytest.mark.parametrize("stop", [3600, 1e9, np.inf])
+def test_intervals_may_outlast_the_spikes(stop):
+    spikes, frames = [poisson(20, 0, 60)], np.arange(0, 60, 0.025)
+    assert bin_spikes(spikes, frames, observed=[[[0, stop]]]).sum() == 1200
+
+
+def in_trials(n_trials):
+    """Return 20 rising times in each trial of a second, from the trial's start."""
+    return np.sort(np.random.default_rng(0).random((n_trials, 20)))
+
+
+@pytest.mark.parametrize(
+    ("spikes", "duration"),
+    [
+        (in_trials(30).ravel(), 30),
+        (in_trials(30).ravel(), 1),
+        (in_trials(2).ravel(), 2),
+        (np.sort(in_trials(30).ravel()), 30),
+    ],
+)
+def test_times_that_restart_in_each_trial_warn(spikes, duration):
+    with pytest.warns(UserWarning, match="restart in each trial"):
+        bin_spikes([spikes], np.arange(0, duration, 0.025))
+
+
+def test_shuffled_trials_and_merged_clusters_are_no_restart():
+    trials = in_trials(30) + np.arange(30)[:, None]
+    shuffled = np.random.default_rng(0).permutation(trials).ravel()
+    merged = np.r_[trials[:, ::2].ravel(), trials[:, 1::2].ravel()]
+    assert_array_equal(bin_spikes([shuffled, merged, merged[::-1]], range(30)), 20)
