@@ -19,8 +19,8 @@ from rofl_sk._fitting import atomic_fit
 from rofl_sk._optional import import_optional
 from rofl_sk._validation import PlainParamsMixin, check_number
 from rofl_sk.baselines._gabor import log_energy
+from rofl_sk.flow._retina import Window, check_origin, pixels_within
 from rofl_sk.flow._video_frames import MIN_SIDE, Frame, read_frames, to_grey
-from rofl_sk.flow._window import Window, check_origin, pixels_within
 from rofl_sk.gsm._luminance import check_range
 
 _EXTRA = "motion-energy"
@@ -221,14 +221,15 @@ class MotionEnergy(
         check_fov(self.fov)
         check_number(self.pixels_per_degree, "pixels_per_degree", 0, strict=True)
         origin = check_origin(self.origin)
-        window = Window(2, self.fov, origin, self.pixels_per_degree, "linear")
-        edges = window.pixel_edges(self.frame_shape_)
+        window = Window((2, 2), self.fov, origin, self.pixels_per_degree, "linear")
+        y, x = window.pixel_edges(self.frame_shape_)
+        edges = y - origin[1], x - origin[0]
         if any(e.min() >= self.fov or e.max() <= -self.fov for e in edges):
             raise ValueError(
                 f"The window of ±{self.fov:g} degrees about {origin} lies outside the "
                 "frame. Check origin and pixels_per_degree."
             )
-        return tuple(pixels_within(e, self.fov, 1) for e in edges)
+        return tuple(pixels_within(e, 0, self.fov, 1) for e in edges)
 
     def _build_filters(self) -> None:
         rate = self.frame_rate_

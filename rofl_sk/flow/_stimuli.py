@@ -21,7 +21,7 @@ from rofl_sk._fitting import atomic_fit
 from rofl_sk._validation import PlainParamsMixin, allocate, check_number
 from rofl_sk.flow._fields import MAX_SIZE, check_scale
 from rofl_sk.flow._geometry import flow_basis, retinal_rays
-from rofl_sk.flow._window import check_origin
+from rofl_sk.flow._retina import check_origin
 
 HYPERFLOW_COLUMNS = (
     "horizontal",

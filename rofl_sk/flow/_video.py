@@ -7,13 +7,16 @@ from itertools import chain, pairwise, starmap
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from rofl_sk._arrays import list_names
 from rofl_sk._reporting import warn
+from rofl_sk.flow._gaze import Showings, wrong_length
+from rofl_sk.flow._retina import Window
 from rofl_sk.flow._video_estimators import DIS, UserEstimator
-from rofl_sk.flow._video_frames import Frame, read_frames
-from rofl_sk.flow._window import Window, WindowTransformer
+from rofl_sk.flow._video_frames import Frame, count_frames, read_frames
+from rofl_sk.flow._window import WindowTransformer
 
 
 def _in_threads(work: Callable, jobs: Iterable[tuple], n_threads: int) -> Iterator[Any]:
@@ -48,7 +51,8 @@ class VideoFlow(WindowTransformer):
     fov : float, default=15.0
         The samples run from -fov to +fov degrees about `origin`.
     origin : (float, float), default=(0, 0)
-        The middle of the window, in degrees right of and above the frame's centre.
+        The middle of the window, in degrees right of and above the gaze, or the
+        frame's centre if there is none.
     pixels_per_degree : float, default=20.0
         At the frame's centre.
     frame_rate : float, default=30.0
@@ -103,7 +107,7 @@ class VideoFlow(WindowTransformer):
         self.estimator = estimator
         self.verbose = verbose
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Any, *, gaze: ArrayLike | None = None) -> np.ndarray:
         """Estimate the flow.
 
         Parameters
@@ -111,14 +115,21 @@ class VideoFlow(WindowTransformer):
         X : path, or frames of shape (n, height, width) or (n, height, width, 3)
             The video. Frames may come from any iterable, have row 0 at the top, and
             may be in any unit of brightness.
+        gaze : array-like of shape (n, 2) or (n_showings, n, 2), default=None
+            Where the eye looked at the onset of each frame, in degrees right of and
+            above the frame's centre. The window moves with it, and the eye's velocity
+            is subtracted wherever the screen is not blank. The rows on both sides of
+            a NaN, as in a blink, are 0, with a warning. The video's flow is estimated
+            once for all showings, whose rows come one showing after another.
 
         Returns
         -------
-        flow : float32 ndarray of shape (n_frames, 2 * size * size)
+        flow : float32 ndarray of shape (n_showings * n, 2 * size * size)
             In rad/s. Each row is a C-order (2, size, size) field, with row 0 at the
             bottom and y up.
         """
-        return self._rows(self._fields(X, self._window()))
+        showings = Showings(self._window(), self._gaze(gaze))
+        return showings.rows(self._fields(X, showings), first_step=1)
 
     def frame_times(self, X: Any) -> np.ndarray:
         """Return the onset of each frame of the video `X`, in seconds from 0."""
@@ -133,38 +144,44 @@ class VideoFlow(WindowTransformer):
             )
         return super()._window()
 
-    def _fields(self, video: Any, window: Window) -> Iterator[np.ndarray]:
+    def _fields(self, video: Any, showings: Showings) -> Iterator[np.ndarray]:
+        window, gaze = showings.window, showings.gaze
+        n_showings, n_samples = (1, 0) if gaze is None else gaze.shape[:2]
+        if n_samples and (n := count_frames(video, n_samples)) not in (None, n_samples):
+            raise wrong_length(n_samples, n)
         frames = read_frames(video, self.frame_rate, "Estimating flow", self.verbose)
         first = next(frames)
         shape = first.pixels.shape
-        seen = window.cells_on_frame(shape)
+        showings.show(shape)
         method = (
-            DIS(window, shape)
+            DIS(showings, shape)
             if self.estimator is None
             else UserEstimator(self.estimator, window, shape)
         )
 
-        def step(previous: Frame, current: Frame) -> tuple[np.ndarray, bool, bool]:
-            flow, is_lost = method.estimate(previous.pixels, current.pixels)
-            field, known = window.average(flow, method.y, method.x)
-            return field * seen / current.interval, bool(known.any()), is_lost
+        def estimate(previous: Frame, current: Frame) -> tuple[Any, ...]:
+            return *method.estimate(previous.pixels, current.pixels), current.interval
 
         prepared = (
             frame._replace(pixels=method.prepare(frame.pixels))
             for frame in chain([first], frames)
         )
-        steps, lost = _in_threads(step, pairwise(prepared), method.n_threads), []
-        yield np.zeros((2, self.size, self.size))
-        for i, (field, is_known, is_lost) in enumerate(steps, start=1):
-            if not is_known:
-                raise ValueError(f"The estimator knew no pixel's flow at frame {i}.")
+        steps = _in_threads(estimate, pairwise(prepared), method.n_threads)
+        i, lost = 0, []
+        yield np.zeros((n_showings, 2, *window.shape))
+        for i, (motion, is_lost, interval) in enumerate(steps, start=1):
+            if i == n_samples:
+                raise wrong_length(n_samples, "more")
             if is_lost:
                 lost.append(i)
-            yield field
+            yield showings.step(i - 1, motion, interval)[0]
+        if i + 1 < n_samples:
+            raise wrong_length(n_samples, i + 1)
         if lost:
             warn(
                 f"The flow is unreliable in {len(lost)} of {i + 1} rows "
-                f"({list_names(lost)}), since it does not turn the frame before into "
-                "that frame. Causes are a cut, flicker, noise or very fast motion. "
-                "Leave those rows out, or pass another estimator."
+                f"({list_names(lost)}){' of each showing' * (n_showings > 1)}, since "
+                "it does not turn the frame before into that frame. Causes are a cut, "
+                "flicker, noise or very fast motion. Leave those rows out, or pass "
+                "another estimator."
             )

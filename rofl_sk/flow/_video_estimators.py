@@ -7,8 +7,9 @@ import numpy as np
 
 from rofl_sk._optional import import_optional
 from rofl_sk.flow._frames import check_frame
+from rofl_sk.flow._gaze import Showings
+from rofl_sk.flow._retina import Motion, Window, pixels_within
 from rofl_sk.flow._video_frames import MIN_SIDE, to_grey
-from rofl_sk.flow._window import Window, pixels_within
 
 _MARGIN = 0.25  # of fov: kept around the window, so that what leaves it is followed
 _WORKING_SIDE = 256  # pixels: a smaller crop loses fast motion, and a larger is slow
@@ -20,6 +21,7 @@ _SLIGHT_MISFIT = 0.002
 _SHADING_SIDE = 25  # pixels: detail is what a mean over this many leaves out
 _DETAIL_SIDE = 37  # pixels: flow is kept within a box of this side around any detail
 _CODEC_NOISE = 3  # grey levels
+_ROUNDING = 2e-6  # of the brightness: what shrinking leaves on a blank screen
 _STRIPES = 0.15  # a grating's mean slope along its stripes is below this of that across
 
 
@@ -33,24 +35,32 @@ def _along_stripes(picture: np.ndarray) -> np.ndarray | None:
 
 
 class DIS:
-    """OpenCV's dense inverse search (Kroeger et al. 2016), around a window.
+    """OpenCV's dense inverse search (Kroeger et al. 2016), wherever a window goes.
 
-    `y` and `x` are the borders of the pixels of the flow, as in `Window.pixel_edges`.
     `n_threads` pairs of frames may be estimated at once.
     """
 
-    def __init__(self, window: Window, shape: tuple[int, ...]) -> None:
+    def __init__(self, showings: Showings, shape: tuple[int, ...]) -> None:
         self._cv2 = import_optional("cv2", "video")
         self.n_threads = min(self._cv2.getNumThreads(), _MAX_THREADS)
-        edges = window.pixel_edges(shape)
-        reach = (1 + _MARGIN) * window.fov + window.spacing / 2
-        self._crop = tuple(pixels_within(e, reach, _WORKING_SIDE) for e in edges)
+        window = showings.window
+        edges, margin = window.pixel_edges(shape), _MARGIN * window.fov
+
+        def crop(low: np.ndarray, high: np.ndarray) -> tuple[slice, ...]:
+            middles, reaches = (high + low)[::-1] / 2, (high - low)[::-1] / 2 + margin
+            return tuple(
+                map(pixels_within, edges, middles, reaches, 2 * [_WORKING_SIDE])
+            )
+
+        # The gaze widens the crop, and leaves its resolution as for a still eye.
+        n_cells = max(window.shape) + 2 * margin / window.spacing
+        limit = max(_WORKING_SIDE, _PIXELS_PER_CELL * n_cells)
+        zoom = min(1, limit / max(p.stop - p.start for p in crop(*window.extent(None))))
+        self._crop = crop(*showings.extent())
         sides = [part.stop - part.start for part in self._crop]
-        limit = max(_WORKING_SIDE, _PIXELS_PER_CELL * 2 * reach / window.spacing)
-        zoom = min(1, limit / max(sides))
         self._shape = [max(MIN_SIDE, round(zoom * side)) for side in sides]
         self._grid = np.dstack(list(np.indices(self._shape, np.float32))[::-1])
-        self.y, self.x = (
+        self._y, self._x = (
             np.interp(np.linspace(part.start, part.stop, n + 1), np.arange(len(e)), e)
             for part, n, e in zip(self._crop, self._shape, edges, strict=True)
         )
@@ -63,14 +73,16 @@ class DIS:
 
     def estimate(
         self, previous: np.ndarray, current: np.ndarray
-    ) -> tuple[np.ndarray, bool]:
+    ) -> tuple[Motion, bool]:
         """Return the flow, and whether it fails to explain the change of frame."""
         # DIS takes bytes. Stretching each pair to fill them suits frames in any unit.
         pair = np.stack([previous, current])
+        if np.ptp(pair) < _ROUNDING * np.abs(pair).max():
+            pair[:] = 0
         pair = np.rint((pair - pair.min()) / (np.ptp(pair) or 1) * 255).astype(np.uint8)
         visible = self._has_texture(pair[0]) & self._has_texture(pair[1])
         if not visible.any():
-            return np.zeros_like(self._grid), False
+            return Motion(np.zeros_like(self._grid), self._y, self._x, visible), False
         flow = self._search(*pair)
         match = self._match(pair, flow)
         if match < _GOOD_MATCH:
@@ -82,21 +94,25 @@ class DIS:
             if (better := self._match(pair, second)) > match + _CLEAR_GAIN:
                 flow, match = second, better
         if (stripes := _along_stripes(pair[0])) is not None:
-            flow = self._across(stripes, pair, flow, visible)
-        return visible[..., None] * flow, match < _POOR_MATCH
+            flow, stripes = self._across(stripes, pair, flow, visible)
+        motion = Motion(visible[..., None] * flow, self._y, self._x, visible, stripes)
+        return motion, match < _POOR_MATCH
 
     def _across(
         self, stripes: np.ndarray, pair: np.ndarray, flow: np.ndarray, seen: np.ndarray
-    ) -> np.ndarray:
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """Drop the flow along stripes, which DIS makes up, unless their ends show it.
 
-        Bars fit clearly better with one shift along them. A grating does not.
+        Bars fit clearly better with one shift along them. A grating does not, and its
+        stripes are returned too, with y up.
         """
         along = flow @ stripes
         across = flow - along[..., None] * stripes
         shifted = across + np.median(along[seen]) * stripes
         without, with_shift = (1 - self._match(pair, f) for f in (across, shifted))
-        return flow if without > 2 * with_shift + _SLIGHT_MISFIT else across
+        if without > 2 * with_shift + _SLIGHT_MISFIT:
+            return flow, None
+        return across, stripes * [1, -1]
 
     def _search(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         cv2 = self._cv2  # its searches hold buffers, so threads cannot share one
@@ -133,14 +149,14 @@ class UserEstimator:
         self, function: Callable[..., Any], window: Window, shape: tuple[int, ...]
     ) -> None:
         self._function = function
-        self.y, self.x = window.pixel_edges(shape)
+        self._y, self._x = window.pixel_edges(shape)
 
     def prepare(self, pixels: np.ndarray) -> np.ndarray:
         return pixels.copy()  # contiguous, and safe from a source that reuses a buffer
 
     def estimate(
         self, previous: np.ndarray, current: np.ndarray
-    ) -> tuple[np.ndarray, bool]:
+    ) -> tuple[Motion, bool]:
         flow = self._function(previous, current.copy())  # `current` is used again
         flow = check_frame(flow, "the estimator's flow")
         if flow.shape[:2] != current.shape[:2]:
@@ -148,4 +164,4 @@ class UserEstimator:
                 f"The estimator must return flow of shape {(*current.shape[:2], 2)}, "
                 f"in the frames' own pixels; got {flow.shape}."
             )
-        return flow, False
+        return Motion(flow, self._y, self._x), False

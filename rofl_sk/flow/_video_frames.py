@@ -35,6 +35,18 @@ def to_grey(pixels: np.ndarray) -> np.ndarray:
     return values @ _LUMA if values.ndim == 3 else values
 
 
+def count_frames(video: Any, expected: int) -> int | None:
+    """Count the frames, or return None for an iterator.
+
+    A file is decoded only if it does not hold the `expected` number of coded pictures.
+    """
+    if not is_path(video):
+        return len(video) if isinstance(video, Sized) else None
+    if count_packets(as_path(video)) == expected:
+        return expected
+    return sum(1 for _ in decode_file(as_path(video)))
+
+
 def read_frames(
     video: Any, frame_rate: float, description: str = "", verbose: int = 0
 ) -> Iterator[Frame]:

@@ -1,10 +1,10 @@
 """Dense flow in pixels per frame, resampled on a window in degrees and seconds."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
@@ -13,89 +13,9 @@ from rofl_sk._arrays import pixel_names
 from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option
 from rofl_sk.flow._fields import MAX_SIZE
-from rofl_sk.flow._frames import fill_unknown, iter_frames, split_known
-
-_SLIVER = 1e-6  # of a cell: a smaller overlap is rounding
-
-
-def check_origin(origin: Any) -> tuple[float, float]:
-    """Return a position as (x, y) in degrees."""
-    if np.shape(origin) != (2,):
-        raise ValueError(f"origin must be (x, y) in degrees; got {origin!r}.")
-    x, y = (check_number(value, "Each part of origin", -180, 180) for value in origin)
-    return x, y
-
-
-def pixels_within(edges: np.ndarray, reach: float, at_least: int) -> slice:
-    """Return the pixels whose centres lie within `reach` of 0, or the nearest few."""
-    distances = np.abs(edges[:-1] + edges[1:]) / 2
-    count = max(at_least, int((distances <= reach).sum()))
-    nearest = np.argsort(distances, kind="stable")[:count]
-    return slice(int(nearest.min()), int(nearest.max()) + 1)
-
-
-@dataclass(frozen=True)
-class Window:
-    """A square grid of cells in the visual field, and the screen that it looks at."""
-
-    size: int
-    fov: float
-    origin: tuple[float, float]
-    pixels_per_degree: float
-    projection: str
-
-    @property
-    def spacing(self) -> float:
-        """The width of a cell, in degrees."""
-        return 2 * self.fov / (self.size - 1)
-
-    def pixel_edges(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the borders of a frame's rows and columns, in degrees from `origin`.
-
-        The first run downward from the top, and the second rightward.
-        """
-        y, x = ((np.arange(n + 1) - n / 2) / self.pixels_per_degree for n in shape[:2])
-        if self.projection == "tangent":
-            y, x = (np.degrees(np.arctan(np.radians(edges))) for edges in (y, x))
-        return -y - self.origin[1], x - self.origin[0]
-
-    def overlaps(self, edges: np.ndarray) -> np.ndarray:
-        """Return the share (size, n) of each cell's width that each pixel covers."""
-        borders = np.arange(self.size + 1)[:, None] - self.size / 2
-        inside = np.clip(edges / self.spacing, borders[:-1], borders[1:])
-        return np.abs(np.diff(inside, axis=1))
-
-    def cells_on_frame(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Return which cells (size, size) see a frame, and say so unless all do."""
-        y, x = self.pixel_edges(shape)
-        seen = np.outer(*(self.overlaps(e).sum(axis=1) > _SLIVER for e in (y, x)))
-        if not seen.all():
-            message = (
-                f"{(~seen).sum()} of the window's {seen.size} cells lie outside the "
-                f"frame, which spans {np.ptp(x):.3g} × {np.ptp(y):.3g} degrees at "
-                f"pixels_per_degree={self.pixels_per_degree:g}. Check that, "
-                f"fov={self.fov:g} (the half-width) and origin={self.origin}."
-            )
-            if not seen.any():
-                raise ValueError(message)
-            warn(f"{message} Their flow is 0.")
-        return seen
-
-    def average(
-        self, flow: np.ndarray, y: np.ndarray, x: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Average flow (height, width, 2), whose pixels have the borders `y` and `x`.
-
-        Returns the field (2, size, size) in radians per frame, and which cells hold a
-        known pixel. The others take the flow of the nearest that does.
-        """
-        (u, v), known = split_known(flow)
-        rows, columns = self.overlaps(y), self.overlaps(x)
-        degrees = np.stack([u * np.diff(x), v * np.diff(y)[:, None]])
-        share = rows @ known @ columns.T
-        filled = share > _SLIVER**2
-        field = np.radians(rows @ degrees @ columns.T) / np.where(filled, share, 1)
-        return fill_unknown(field, filled), filled
+from rofl_sk.flow._frames import iter_frames
+from rofl_sk.flow._gaze import Showings, check_gaze, wrong_length
+from rofl_sk.flow._retina import Motion, Window, check_origin
 
 
 class WindowTransformer(PlainParamsMixin, TransformerMixin, BaseEstimator):
@@ -108,14 +28,28 @@ class WindowTransformer(PlainParamsMixin, TransformerMixin, BaseEstimator):
     frame_rate: float
     projection: str
 
-    def fit(self, X: Any = None, y: Any = None) -> Self:
+    # With metadata routing, a Pipeline passes the gaze on without being asked.
+    __metadata_request__fit: ClassVar = {"gaze": True}
+    __metadata_request__transform: ClassVar = {"gaze": True}
+    _expects_gaze = False
+
+    def fit(
+        self, X: Any = None, y: Any = None, *, gaze: ArrayLike | None = None
+    ) -> Self:
         """Check the settings. Nothing is learned, and `X` is not read."""
         self._window()
+        self._expects_gaze = check_gaze(gaze) is not None
         return self
+
+    def fit_transform(
+        self, X: Any, y: Any = None, *, gaze: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Do what `transform` does, with the same `X` and `gaze`."""
+        return self.fit(X, gaze=gaze).transform(X, gaze=gaze)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return names such as ``vx_r0_c3``: component, row and column."""
-        return pixel_names(self._window().size)
+        return pixel_names(self._window().shape[0])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -132,13 +66,17 @@ class WindowTransformer(PlainParamsMixin, TransformerMixin, BaseEstimator):
         check_number(self.frame_rate, "frame_rate", 0, strict=True)
         check_option(self.projection, "projection", ["linear", "tangent"])
         origin = check_origin(self.origin)
-        return Window(
-            self.size, self.fov, origin, self.pixels_per_degree, self.projection
-        )
+        shape = (self.size, self.size)
+        return Window(shape, self.fov, origin, self.pixels_per_degree, self.projection)
 
-    def _rows(self, fields: Iterable[np.ndarray]) -> np.ndarray:
-        row = np.dtype((np.float32, 2 * self.size**2))
-        return np.fromiter((field.ravel() for field in fields), row)
+    def _gaze(self, gaze: ArrayLike | None) -> np.ndarray | None:
+        if gaze is None and self._expects_gaze:
+            warn(
+                "fit was given a gaze and this call was not, so the eye is taken as "
+                "still. Pass gaze here too. A Pipeline's transform and predict take it "
+                "after sklearn.set_config(enable_metadata_routing=True)."
+            )
+        return check_gaze(gaze)
 
 
 class DenseFlowWindow(WindowTransformer):
@@ -158,7 +96,8 @@ class DenseFlowWindow(WindowTransformer):
     fov : float, default=15.0
         The samples run from -fov to +fov degrees about `origin`.
     origin : (float, float), default=(0, 0)
-        The middle of the window, in degrees right of and above the frame's centre.
+        The middle of the window, in degrees right of and above the gaze, or the
+        frame's centre if there is none.
     pixels_per_degree : float, default=20.0
         At the frame's centre.
     frame_rate : float, default=30.0
@@ -205,39 +144,57 @@ class DenseFlowWindow(WindowTransformer):
         self.projection = projection
         self.y_down = y_down
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Any, *, gaze: ArrayLike | None = None) -> np.ndarray:
         """Make one field from each frame.
 
         Parameters
         ----------
         X : array of shape (height, width, 2), or a stack, list or iterator of them
             Dense flow, in pixels per frame. One frame is held at a time.
+        gaze : array-like of shape (n + 1, 2) or (n_showings, n + 1, 2), default=None
+            Where the eye looked, as in :meth:`VideoFlow.transform`. Frame t of the n
+            frames of flow leads from ``gaze[t]`` to ``gaze[t + 1]``. With only n
+            samples, the eye keeps its velocity through the last frame.
 
         Returns
         -------
-        flow : float32 ndarray of shape (n_frames, 2 * size * size)
+        flow : float32 ndarray of shape (n_showings * n, 2 * size * size)
             In rad/s. Each row is a C-order (2, size, size) field, with row 0 at the
             bottom and y up.
         """
-        return self._rows(field for field, _ in self._fields(X))
+        showings, steps = self._steps(X, gaze)
+        return showings.rows(fields for fields, _ in steps)
 
-    def valid_mask(self, X: Any) -> np.ndarray:
-        """Return which cells hold a known pixel, as bool (n_frames, size, size)."""
-        return np.array([known for _, known in self._fields(X)])
+    def valid_mask(self, X: Any, *, gaze: ArrayLike | None = None) -> np.ndarray:
+        """Return which cells hold a known pixel, as bool (n_rows, size, size)."""
+        showings, steps = self._steps(X, gaze)
+        rows = showings.rows(known for _, known in steps)
+        return rows.reshape(-1, *showings.window.shape)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fields(self, X: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        window, shape = self._window(), None
+    def _steps(
+        self, X: Any, gaze: ArrayLike | None
+    ) -> tuple[Showings, Iterator[tuple[np.ndarray, np.ndarray]]]:
+        window, path = self._window(), self._gaze(gaze)
         check_option(self.y_down, "y_down", [True, False, 0, 1])
-        for i, frame in enumerate(iter_frames(X)):
-            if frame.shape != shape:
-                shape, seen = frame.shape, window.cells_on_frame(frame.shape)
-            y, x = window.pixel_edges(frame.shape)
-            field, known = window.average(frame, y if self.y_down else y[::-1], x)
-            if not known.any():
-                raise ValueError(f"Frame {i} has no known pixel inside the window.")
-            yield self.frame_rate * field * seen, known
+        if path is not None:  # one more sample, for a gaze that lacks the last
+            path = np.pad(path, [(0, 0), (0, 1), (0, 0)], "reflect", reflect_type="odd")
+        showings = Showings(window, path)
+
+        def steps() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            frames = iter_frames(X)
+            for t, frame in enumerate(frames):
+                if path is not None and t + 1 == path.shape[1]:
+                    raise wrong_length(t, t + 1 + sum(1 for _ in frames))
+                showings.show(frame.shape)
+                y, x = window.pixel_edges(frame.shape)
+                motion = Motion(frame, y if self.y_down else y[::-1], x)
+                yield showings.step(t, motion, 1 / self.frame_rate)
+            if path is not None and t + 3 < path.shape[1]:
+                raise wrong_length(path.shape[1] - 1, t + 1)
+
+        return showings, steps()

@@ -105,6 +105,11 @@ def test_speed_follows_uneven_timestamps(tmp_path, name, codec):
     flow = estimator(frame_rate=7)
     assert_allclose(velocity(flow.transform(path))[1:], [RIGHT_AND_UP] * 9, atol=3)
     assert_allclose(flow.frame_times(path), np.divide(steps, 60), atol=1e-3)
+    pursuit = np.outer(steps, [10, -5]) / 60
+    X = flow.transform(path, gaze=pursuit)
+    assert_allclose(velocity(X)[1:], [[50, 35]] * 9, atol=4)
+    with pytest.raises(ValueError, match="9 samples, and X has 10 frames"):
+        flow.transform(path, gaze=pursuit[1:])
 
 
 def test_timestamps_in_whole_milliseconds_add_no_jitter(tmp_path):
