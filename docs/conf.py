@@ -1,8 +1,21 @@
 """Sphinx settings. Build with ``make docs``."""
 
 import re
+import runpy
+import tempfile
+from pathlib import Path
 
 import rofl_sk
+
+root = Path(__file__).parents[1]
+offline = runpy.run_path(str(root / "tests" / "offline.py"))
+cache = tempfile.TemporaryDirectory()
+cache_is_filled = offline["use_test_data"](cache.name)
+examples_to_run = [
+    re.escape(path.name)
+    for path in sorted(root.glob("examples/plot_*.py"))
+    if cache_is_filled or not offline["CALLS_A_FETCHER"].search(path.read_text("utf-8"))
+]
 
 project = "rofl-sk"
 release = rofl_sk.__version__
@@ -28,6 +41,7 @@ numpydoc_show_class_members = False
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "auto_examples",
+    "filename_pattern": "|".join(examples_to_run),  # the others are only shown
     "ignore_pattern": r"demo\.py",  # it trains for minutes; `make demo` runs it
     "within_subsection_order": "FileNameSortKey",
     "capture_repr": (),

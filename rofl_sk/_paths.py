@@ -23,6 +23,15 @@ def readable_path(path: PathLike) -> Path:
     return path
 
 
+def unreadable(path: PathLike, kind: str, error: object, damaged: bool) -> ValueError:
+    """Return the error for a file that a library refused, in that library's words.
+
+    Call it `damaged` only on evidence: a sound file can be of a kind that is not read.
+    """
+    verdict = "is damaged or cut off" if damaged else f"cannot be read as {kind}"
+    return ValueError(f"{path} {verdict} ({error}).")
+
+
 def write_atomically(path: PathLike, content: bytes) -> None:
     """Replace the file at `path` whole, or leave it as it was. It keeps its mode."""
     target = Path(os.path.realpath(as_path(path)))

@@ -1,5 +1,6 @@
-"""Readers for flow files, photographs and recordings, and simulated neurons."""
+"""Readers and fetchers of flow, photographs and recordings, and simulated neurons."""
 
+from rofl_sk.datasets._fetchers import fetch_crcns_stc1, fetch_osborne_mt, fetch_osie
 from rofl_sk.datasets._flow_files import read_flo, read_kitti_flow
 from rofl_sk.datasets._images import read_image, sample_patches
 from rofl_sk.datasets._mt_speed import load_deangelis_mt
@@ -14,6 +15,9 @@ from rofl_sk.datasets._spikes import bin_spikes
 
 __all__ = [
     "bin_spikes",
+    "fetch_crcns_stc1",
+    "fetch_osborne_mt",
+    "fetch_osie",
     "load_crcns_mt1",
     "load_crcns_stc1",
     "load_deangelis_mt",

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
-from rofl_sk._paths import PathLike
-from rofl_sk.datasets._archives import describe_fields, pick_fields, read_npz
+from rofl_sk._paths import PathLike, as_path
+from rofl_sk.datasets._archives import describe_fields, pick_fields, read_mat, read_npz
 
 
 def load_deangelis_mt(path: PathLike) -> Bunch:
@@ -17,8 +17,9 @@ def load_deangelis_mt(path: PathLike) -> Bunch:
     Parameters
     ----------
     path : str or path-like
-        An ``.npz`` file with ``cell`` (an index), ``speed`` and ``rate`` for each
-        trial, and ``name`` and ``rf_xy`` for each cell.
+        That repository's folder ``neural/DeAngelis``, with a ``.mat`` file for each
+        cell. Or an ``.npz`` file with ``cell`` (an index), ``speed`` and ``rate`` for
+        each trial, and ``name`` and ``rf_xy`` for each cell.
 
     Returns
     -------
@@ -32,7 +33,8 @@ def load_deangelis_mt(path: PathLike) -> Bunch:
         trials : DataFrame of shape (n_trials, 3)
             Each trial's ``cell`` (a position among those), ``speed`` and ``rate``.
         rf_centers : ndarray of shape (n_neurons, 2)
-            The receptive fields' (x, y), in degrees.
+            The receptive fields' (x, y), in degrees. The ``.mat`` files have none, and
+            give NaN.
 
     Examples
     --------
@@ -45,7 +47,7 @@ def load_deangelis_mt(path: PathLike) -> Bunch:
     ...     load_deangelis_mt(f"{folder}/mt.npz").tuning["a"].to_dict()
     {2.0: 5.0, 8.0: 25.0}
     """
-    found = read_npz(path)
+    found = _read_cells(path) if as_path(path).is_dir() else read_npz(path)
     fields = pick_fields(found, ["cell", "speed", "rate", "name", "rf_xy"], path)
     cell, speed, rate, names, centers = map(np.asarray, fields.values())
     if not (
@@ -68,3 +70,30 @@ def load_deangelis_mt(path: PathLike) -> Bunch:
         list(map(str, names)), axis=1
     )
     return Bunch(tuning=tuning, trials=trials, rf_centers=centers.astype(np.float64))
+
+
+def _read_cells(folder: PathLike) -> dict[str, np.ndarray]:
+    """Join the files of single cells, in the order of their names."""
+    files = sorted(as_path(folder).glob("[!.]*.[mM][aA][tT]"), key=lambda f: f.stem)
+    if not files:
+        raise ValueError(
+            f"{folder} holds no .mat files. Pass the folder neural/DeAngelis itself."
+        )
+    speeds, rates = [], []
+    for file in files:
+        fields = pick_fields(read_mat(file), ["speed_values", "response_values"], file)
+        speed, rate = map(np.ravel, fields.values())
+        if len(speed) != len(rate):
+            raise ValueError(
+                f"In {file}, each trial should have a speed and a response. Found: "
+                f"{describe_fields(fields)}."
+            )
+        speeds.append(speed)
+        rates.append(rate)
+    return {
+        "cell": np.repeat(np.arange(len(files)), list(map(len, speeds))),
+        "speed": np.concatenate(speeds),
+        "rate": np.concatenate(rates),
+        "name": np.array([file.stem for file in files]),
+        "rf_xy": np.full((len(files), 2), np.nan),
+    }

@@ -4,9 +4,15 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
-from rofl_sk._paths import PathLike
+from rofl_sk._paths import PathLike, as_path
 from rofl_sk._validation import check_number
-from rofl_sk.datasets._archives import describe_fields, pick_fields, read_mat, read_npz
+from rofl_sk.datasets._archives import (
+    describe_fields,
+    pick_fields,
+    read_mat,
+    read_npz,
+    read_rdata,
+)
 from rofl_sk.flow._stimuli import HYPERFLOW_COLUMNS
 
 _MT1_WIDTHS = {"spkbinned": 1, "opticflows": 6, "aperturecenter": 2, "eyeloc": 2}
@@ -125,6 +131,10 @@ def load_crcns_stc1(path: PathLike) -> Bunch:
         names : list of str
             The neurons' names.
 
+    See Also
+    --------
+    fetch_crcns_stc1 : Downloads the file.
+
     Examples
     --------
     >>> import tempfile
@@ -170,7 +180,8 @@ def load_osborne_mt(path: PathLike) -> Bunch:
     Parameters
     ----------
     path : str or path-like
-        An ``.npz`` file converted from the workshop's R data; see :ref:`recordings`.
+        The workshop's ``MTneurons8.Rdata``, which needs the ``datasets`` extra, or an
+        ``.npz`` file converted from it; see :ref:`recordings`.
 
     Returns
     -------
@@ -186,6 +197,12 @@ def load_osborne_mt(path: PathLike) -> Bunch:
             The spike count in each trial, NaN for a repeat that was not recorded.
         psth : ndarray of shape (n_conditions, n_ms, n_neurons)
             The mean rate in each millisecond from motion onset, in spikes per second.
+        names : list
+            The neurons' names, or their positions if the file has none.
+
+    See Also
+    --------
+    fetch_osborne_mt : Downloads the file.
 
     Examples
     --------
@@ -199,30 +216,41 @@ def load_osborne_mt(path: PathLike) -> Bunch:
     >>> cells.stimulus.shape, cells.responses.shape, cells.repeats.shape
     ((6, 2), (6, 8), (5, 6, 8))
     """
-    found = read_npz(path)
-    arrays = pick_fields(found, ["spikes", "valid", "directions", "speeds"], path)
-    spikes, valid = arrays["spikes"], arrays["valid"].astype(bool)
-    grid = (*arrays["directions"].shape, *arrays["speeds"].shape)
-    if (
-        spikes.ndim != 5
-        or spikes.shape[:2] != grid
-        or valid.shape != (*spikes.shape[:3], spikes.shape[4])
-    ):
-        raise ValueError(
-            f"In {path}, spikes should be (directions, speeds, repeats, ms, cells) and "
-            "valid (directions, speeds, repeats, cells). "
-            f"Found: {describe_fields(found)}."
-        )
+    spikes, valid, grid, names = _read_osborne(path)
     spikes = spikes.reshape(-1, *spikes.shape[2:])
     valid = valid.reshape(-1, *valid.shape[2:])
     with np.errstate(invalid="ignore"):  # NaN for a condition with no repeat
         psth = spikes.sum(axis=1, where=valid[:, :, None]) / valid.sum(axis=1)[:, None]
-    conditions = pd.MultiIndex.from_product(
-        [arrays["directions"], arrays["speeds"]], names=["direction", "speed"]
-    )
+    conditions = pd.MultiIndex.from_product(grid, names=["direction", "speed"])
     return Bunch(
         stimulus=conditions.to_frame(index=False).astype(np.float64),
         responses=psth.sum(axis=1),
         repeats=np.where(valid, spikes.sum(axis=2), np.nan).swapaxes(0, 1),
         psth=1000 * psth,
+        names=names,
     )
+
+
+def _read_osborne(path: PathLike) -> tuple[np.ndarray, np.ndarray, list, list]:
+    """Return the spikes, which repeats are valid, the stimulus grid and the names."""
+    is_r = as_path(path).suffix.lower() in (".rdata", ".rda")
+    found = read_rdata(path) if is_r else read_npz(path)
+    wanted = ["spikes", "nReps" if is_r else "valid", "directions", "speeds"]
+    spikes, valid, *grid = map(np.asarray, pick_fields(found, wanted, path).values())
+    if not (
+        spikes.ndim == 5
+        and spikes.shape[:2] == (*grid[0].shape, *grid[1].shape)
+        and valid.shape == (*(() if is_r else spikes.shape[:3]), spikes.shape[4])
+    ):
+        layout = (
+            "nReps (cells,)" if is_r else "valid (directions, speeds, repeats, cells)"
+        )
+        raise ValueError(
+            f"In {path}, spikes should be (directions, speeds, repeats, ms, cells) and "
+            f"{layout}. Found: {describe_fields(found)}."
+        )
+    if is_r:
+        valid = np.arange(spikes.shape[2])[:, None] < valid
+    valid = valid.astype(bool) & ~np.isnan(spikes).any(axis=3)
+    names = np.ravel(found.get("dates", np.arange(spikes.shape[4])))
+    return spikes, valid, grid, names.tolist()

@@ -1,6 +1,10 @@
+import zipfile
+
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.io import savemat
 
 from rofl_sk.datasets import load_deangelis_mt
 
@@ -40,3 +44,26 @@ def test_the_real_file(data_dir):
     cells = load_deangelis_mt(data_dir / "mt_speed" / "mt_speed.npz")
     assert (cells.tuning.shape[1], len(cells.trials)) == (470, 13_754)
     assert cells.tuning.loc[32].count() == 467
+
+
+def test_a_folder_with_a_file_for_each_cell(tmp_path):
+    with pytest.raises(ValueError, match=r"no \.mat files"):
+        load_deangelis_mt(tmp_path)
+    savemat(tmp_path / "b.mat", {"speed_values": 8, "response_values": 7})
+    savemat(tmp_path / "a.MAT", {"speed_values": [8, 8], "response_values": [1, 2]})
+    (tmp_path / "._a.mat").write_text("what macOS leaves")
+    cells = load_deangelis_mt(tmp_path)
+    assert cells.tuning.to_dict() == {"a": {8: 1.5}, "b": {8: 7}}
+    assert np.isnan(cells.rf_centers).all()
+    savemat(tmp_path / "c.mat", {"speed_values": [1, 2], "response_values": 7})
+    with pytest.raises(ValueError, match=r"c\.mat, each trial"):
+        load_deangelis_mt(tmp_path)
+
+
+def test_the_published_files_give_the_numbers_of_the_conversion(data_dir, tmp_path):
+    with zipfile.ZipFile(data_dir / "originals" / "deangelis.zip") as file:
+        file.extractall(tmp_path)
+    published = load_deangelis_mt(tmp_path)
+    converted = load_deangelis_mt(data_dir / "mt_speed" / "mt_speed.npz")
+    pd.testing.assert_frame_equal(published.trials, converted.trials, check_exact=True)
+    pd.testing.assert_frame_equal(published.tuning, converted.tuning, check_exact=True)

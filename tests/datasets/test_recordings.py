@@ -104,6 +104,23 @@ def test_osborne_averages_only_the_recorded_repeats(tmp_path):
         load_osborne_mt(tmp_path / "mt.npz")
 
 
+def test_osborne_from_r(tmp_path):
+    rdata = pytest.importorskip("rdata", "1.0")  # the first that writes
+    spikes = np.ones((2, 1, 3, 10, 2))
+    spikes[1, 0, 0, :, 0] = np.nan
+    grid = {"directions": np.array([0.0, 90]), "speeds": np.array([4.0])}
+    cells = {"nReps": np.array([3.0, 2]), "dates": np.array(["a", "b"])}
+    path = tmp_path / "MT.RData"
+    rdata.write_rda(path, {"spikes": spikes} | grid | cells)
+    loaded = load_osborne_mt(path)
+    assert_array_equal(np.nansum(loaded.repeats, axis=0), [[30, 20], [20, 20]])
+    assert_array_equal(loaded.responses, 10)
+    assert loaded.names == ["a", "b"]
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ValueError, match="cut off"):
+        load_osborne_mt(path)
+
+
 def test_real_mt_cells(data_dir):
     cells = load_osborne_mt(data_dir / "mt_osborne" / "mt8.npz")
     assert cells.repeats[0, 12 * 8 + 3, 0] == 11
