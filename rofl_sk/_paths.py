@@ -2,10 +2,14 @@
 
 import os
 import shutil
+import sys
 import uuid
+from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 PathLike = str | os.PathLike[str]
+_TEMPORARY, _RETRIES = ".rofl_sk-*.tmp", 10
 
 
 def as_path(path: PathLike) -> Path:
@@ -41,9 +45,20 @@ def write_atomically(path: PathLike, content: bytes) -> None:
         raise FileNotFoundError(
             f"Cannot write {path}: its folder does not exist. Create {target.parent}."
         )
-    temporary = target.with_name(f".rofl_sk-{uuid.uuid4().hex[:12]}.tmp")
+    _clear_leftovers(target.parent)
+    for _ in range(_RETRIES):
+        # Locks may not reach other machines, so a save there can clear our file.
+        with suppress(FileNotFoundError):
+            return _replace(target, content)
+    _replace(target, content)
+
+
+def _replace(target: Path, content: bytes) -> None:
+    temporary = target.with_name(_TEMPORARY.replace("*", uuid.uuid4().hex[:12]))
     try:
         with open(temporary, "xb") as file:
+            with suppress(OSError):  # not every file system has locks
+                _lock(file, exclusive=True)
             if target.exists():  # first, so that a private file is never on show
                 shutil.copymode(target, temporary)
             file.write(content)
@@ -52,3 +67,22 @@ def write_atomically(path: PathLike, content: bytes) -> None:
         os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _lock(file: IO[bytes], exclusive: bool) -> None:
+    """Lock `file` until it is closed or its process dies, or raise an OSError."""
+    if sys.platform != "win32":  # where an open file cannot be deleted anyway
+        import fcntl
+
+        fcntl.flock(
+            file, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB
+        )
+
+
+def _clear_leftovers(folder: Path) -> None:
+    """Delete the temporary files of saves that were killed. Live ones hold a lock."""
+    for path in folder.glob(_TEMPORARY):
+        with suppress(OSError):
+            with open(path, "rb") as file:
+                _lock(file, exclusive=False)
+            path.unlink()

@@ -178,6 +178,39 @@ def test_writing_expands_the_home_folder_and_keeps_the_mode(tmp_path, monkeypatc
         write_atomically("~", b"")
 
 
+def test_a_save_clears_what_a_killed_one_left_and_spares_a_live_one(tmp_path):
+    script = """
+import os, sys
+from rofl_sk._paths import write_atomically
+os.fsync = lambda _: (print(flush=True), input())
+write_atomically(sys.argv[1], b"killed")
+"""
+    command = [sys.executable, "-c", script, tmp_path / "a"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as run:
+        run.stdout.readline()
+        write_atomically(tmp_path / "b", b"saved")
+        assert {path.read_bytes() for path in tmp_path.iterdir()} == {
+            b"killed",
+            b"saved",
+        }
+        run.kill()
+    write_atomically(tmp_path / "b", b"saved")
+    assert [path.name for path in tmp_path.iterdir()] == ["b"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="deletes an open file")
+def test_a_save_survives_another_that_cannot_see_its_lock(tmp_path, monkeypatch):
+    def clear_once(_):
+        monkeypatch.undo()
+        next(tmp_path.iterdir()).unlink()
+
+    monkeypatch.setattr(os, "fsync", clear_once)
+    write_atomically(tmp_path / "a", b"saved")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"saved"]
+
+
 @pytest.mark.parametrize(
     ("line", "folder", "name"),
     [("0::", "", "memory.max"), ("4:memory:", "memory", "memory.limit_in_bytes")],
