@@ -10,10 +10,11 @@ from rofl_sk.datasets._intervals import merge
 # Milliseconds are 1,000 times too large, and the first or last spike may fall short.
 _UNIT_RATIO = 300
 _FASTEST = 250  # spikes per second; no neuron keeps this up over a whole recording
+_MOST_MERGED = 4  # clusters, each of which goes over the whole session
 ONE_CLOCK = "Add each trial's start to its times, so that all are on one clock."
 
 
-def times_covered(train: np.ndarray) -> float:
+def _times_covered(train: np.ndarray) -> float:
     """Estimate how often the rising runs of a train go over the same stretch of time.
 
     That is the number of trials, if the clock restarts in each. It is 1 for times that
@@ -29,6 +30,17 @@ def times_covered(train: np.ndarray) -> float:
     return float(np.quantile(lengths, 0.75) / np.quantile(interleaved, 0.75))
 
 
+def restart_in_trials(trains: list[np.ndarray], trials: np.ndarray) -> bool:
+    """Tell whether trains seem to be timed from each of the `trials` (start, stop)."""
+    trains = [train for train in trains if len(train)]
+    trials = trials[np.isfinite(trials).all(axis=1)]
+    if trains and len(trials) > 1:
+        last = max(train.max() for train in trains)
+        if last <= 2 * np.diff(trials).max() and last < np.median(trials[:, 0]):
+            return True
+    return any(_times_covered(train) > _MOST_MERGED for train in trains)
+
+
 def doubt_restarts(
     trains: list[np.ndarray], starts: np.ndarray, stops: np.ndarray
 ) -> str | None:
@@ -38,8 +50,7 @@ def doubt_restarts(
         return None
     first, last = min(float(t.min()) for t in trains), max(t.max() for t in trains)
     end_early = last - starts[0] < 0.6 * (stops[-1] - starts[0])
-    # A few clusters that were merged and not sorted go over the session as often.
-    if max(map(times_covered, trains)) > (1.5 if end_early else 4):
+    if max(map(_times_covered, trains)) > (1.5 if end_early else _MOST_MERGED):
         return (
             "The spike times go over the same stretch again and again, as if they "
             f"restart in each trial. {ONE_CLOCK} If they are already, sort them."

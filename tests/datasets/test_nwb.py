@@ -1,5 +1,7 @@
 import datetime
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -154,3 +156,80 @@ def test_a_file_past_the_memory_limit_is_not_called_damaged(path, monkeypatch):
     monkeypatch.setattr("rofl_sk._validation.memory_limit", lambda: 1000)
     with pytest.raises(ValueError, match="too large: its column spike_times"):
         read_nwb_units(path)
+
+
+def test_an_index_is_known_by_its_target_and_not_by_its_name(tmp_path):
+    session = pynwb.NWBFile("test", "1", datetime.datetime.now(datetime.UTC))
+    for name in "channel", "channel_index":
+        session.add_unit_column(name, name)
+    # As an index, channel_index would fit.
+    session.add_unit(spike_times=[0.1, 0.2], channel=31, channel_index=0)
+    session.add_unit(spike_times=[0.3], channel=7, channel_index=2)
+    with pynwb.NWBHDF5IO(tmp_path / "a.nwb", "w") as file:
+        file.write(session)
+    with h5py.File(tmp_path / "a.nwb", "r+") as file:
+        file.move("units/spike_times_index", "units/ends")
+    units = read_nwb_units(tmp_path / "a.nwb")
+    assert units[["channel", "channel_index"]].to_numpy().tolist() == [[31, 0], [7, 2]]
+    assert [list(times) for times in units["spike_times"]] == [[0.1, 0.2], [0.3]]
+
+
+def replace(path, name, change=lambda values: values, **options):
+    """Write a dataset again, which breaks the links to it, as copying tools do."""
+    with h5py.File(path, "r+") as file:
+        values = change(file[name][:])
+        del file[name]
+        file.create_dataset(name, data=values, **options)
+
+
+def test_a_compression_from_a_plugin_opens_or_names_it(path):
+    replace(path, "units/spike_times", **pytest.importorskip("hdf5plugin").Zstd())
+    script = f"""
+import sys
+from rofl_sk.datasets import read_nwb_units
+sys.modules["hdf5plugin"] = None
+try:
+    read_nwb_units({str(path)!r})
+except ValueError as error:
+    print(error)
+del sys.modules["hdf5plugin"]
+print(*map(len, read_nwb_units({str(path)!r})["spike_times"]))
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.endswith("pip install hdf5plugin\n100 0 200\n")
+
+
+def test_odd_text_and_empty_links_do_not_cost_the_spikes(path):
+    replace(path, "units/quality", lambda _: np.array(3 * ["5 µV".encode("latin-1")]))
+    with h5py.File(path, "r+") as file:
+        file["units/electrode_group"][1] = h5py.Reference()
+        file["processing/gone"] = h5py.ExternalLink("absent.nwb", "/")
+    units = read_nwb_units(path)
+    assert units["quality"][0] == r"5 \xb5V"
+    assert list(units["electrode_group"]) == ["shank", None, "shank"]
+
+
+def test_a_sound_file_that_cannot_be_read_is_not_called_damaged(path):
+    with h5py.File(path, "r+") as file:
+        del file["units/quality"]
+        file["units/quality"] = h5py.ExternalLink("absent.nwb", "/quality")
+    with pytest.raises(ValueError, match=r"a\.nwb cannot be read as an NWB 2 file"):
+        read_nwb_units(path)
+
+
+@pytest.mark.filterwarnings("error:The spike times")
+@pytest.mark.parametrize("arrange", [np.ravel, lambda times: np.sort(times, axis=None)])
+def test_times_that_restart_in_each_trial_warn(tmp_path, arrange):
+    def write(times):
+        session = pynwb.NWBFile("test", "1", datetime.datetime.now(datetime.UTC))
+        session.add_unit(spike_times=arrange(times))
+        for start in starts:
+            session.add_trial(start, start + 1)
+        with pynwb.NWBHDF5IO(tmp_path / "a.nwb", "w") as file:
+            file.write(session)
+        return tmp_path / "a.nwb"
+
+    starts, times = np.arange(30.0), np.sort(np.random.default_rng(0).random((30, 5)))
+    read_nwb_units(write(times + starts[:, None]))
+    with pytest.warns(UserWarning, match="restart in each trial"):
+        read_nwb_units(write(times))
