@@ -11,7 +11,7 @@ import pandas as pd
 import safetensors
 import safetensors.numpy
 
-from rofl_sk._paths import PathLike, readable_path, write_atomically
+from rofl_sk._paths import PathLike, readable_path, unreadable, write_atomically
 
 _KEY = "rofl_sk"
 _FORMAT_1_KEYS = {"kind", "format_version", "settings"}  # the one without a checksum
@@ -88,9 +88,14 @@ def load_model(
             newer = written > version
             settings = header["settings"] | {"format_version": written}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+    except safetensors.SafetensorError as error:
+        with open(path, "rb") as raw:  # its header is JSON, after 8 bytes of length
+            if raw.read(9)[8:] in (b"", b"{"):
+                raise unreadable(path, "a model", error, damaged=True) from error
+        raise ValueError(f"{path} was not saved by rofl_sk ({error}).") from error
+    except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
-            f"{path} is cut off, damaged, or was not saved by rofl_sk ({error!r})."
+            f"{path} was not saved by rofl_sk, or its header has changed ({error!r})."
         ) from error
     if found != kind:
         raise ValueError(f"{path} holds a {found}, not a {kind}.")

@@ -6,6 +6,7 @@ result is compared. A file that is cut off must still give the right values or a
 
 import datetime
 import json
+import pickle
 import struct
 import time
 import tracemalloc
@@ -15,6 +16,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import safetensors.numpy
+import tifffile
 from numpy.testing import assert_array_equal, assert_equal
 from PIL import Image
 from scipy.io import savemat
@@ -175,3 +177,57 @@ def test_only_format_1_may_lack_a_checksum(tmp_path):
     assert_array_equal(arrays["w"], VALUES)
     with pytest.raises(ValueError, match="checksum"):
         load_model(write(2), "model", 2)
+
+
+def load(path):
+    return load_model(path, "model", 2)
+
+
+def objects(path):
+    np.savez(path, name=np.array(["a"], dtype=object))
+
+
+def saved(content):
+    return lambda path: path.write_bytes(content)
+
+
+GREY = (255 * VALUES).astype(np.uint8)
+SOUND = {
+    "objects.npz": (objects, datasets.load_deangelis_mt),
+    "table.csv": (saved(b"cell,speed\n"), datasets.load_deangelis_mt),
+    "octave.mat": (saved(b"# Created by Octave\n" * 9), datasets.load_crcns_stc1),
+    "script.Rdata": (saved(b"x <- 1\n"), datasets.load_osborne_mt),
+    "pointer.nwb": (saved(b"version https://git-lfs"), datasets.read_nwb_units),
+    "float64.flo": (
+        saved(b"PIEH" + struct.pack("<ii", 3, 8) + VALUES.tobytes()),
+        datasets.read_flo,
+    ),
+    "page.png": (saved(b"<html></html>"), datasets.read_image),
+    "12_bits.jpg": (
+        saved(imagecodecs.jpeg8_encode(16 * GREY.astype("u2"), bitspersample=12)),
+        datasets.read_image,
+    ),
+    "png_inside.tif": (
+        lambda path: tifffile.imwrite(path, GREY, compression="png"),
+        datasets.read_image,
+    ),
+    "complex.tif": (
+        lambda path: tifffile.imwrite(path, VALUES.astype(np.complex64)),
+        datasets.read_image,
+    ),
+    "blank.webp": (
+        lambda path: Image.new("RGB", (2000, 2000)).save(path, lossless=True),
+        datasets.read_image,
+    ),
+    "model.pkl": (saved(pickle.dumps(VALUES)), load),
+    "other.safetensors": (saved(safetensors.numpy.save({"w": VALUES})), load),
+}
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_file_of_another_kind_is_not_called_damaged(name, tmp_path):
+    write, read = SOUND[name]
+    write(tmp_path / name)
+    with pytest.raises(ValueError, match=f"{name} (cannot be read|was not)") as caught:
+        read(tmp_path / name)
+    assert "damaged" not in str(caught.value).replace(str(tmp_path), "")

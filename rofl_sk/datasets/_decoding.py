@@ -1,17 +1,29 @@
 """Decode an image file, and turn the decoder's complaints into errors."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rofl_sk._paths import readable_path
+from rofl_sk._paths import readable_path, unreadable
 from rofl_sk._validation import check_memory
 
 _MAX_PIXELS_PER_BYTE = 10_000  # deflate packs 8,256 one-bit pixels into a byte at most
 _GREY, _RGB = 1, 2  # values of TIFF's PhotometricInterpretation
 # Values of its Compression. OpenImageIO's wheels lack LERC, LZMA and Zstandard.
 _UNCOMPRESSED, _JPEG_2000, _RARE_CODECS = 1, 34712, (34887, 34925, 50000)
+_SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"II*", b"II+", b"MM\0", b"RIFF", b"BM")
+_UNSUPPORTED = re.compile("(un|no |not )support|not (impl|config)|sampleformat", re.I)
+
+
+def _refusal(path: Path, problem: str) -> ValueError:
+    """Tell a broken picture from a file of another kind, or a kind that is not read."""
+    with open(path, "rb") as file:
+        start = file.read(4)
+    is_picture = any(start[: len(s)] == s[: len(start)] for s in _SIGNATURES)
+    damaged = is_picture and not _UNSUPPORTED.search(problem.replace(str(path), ""))
+    return unreadable(path, "an image", problem, damaged)
 
 
 def _most_pixels(spec: Any, n_bytes: int) -> int:
@@ -46,7 +58,7 @@ def _decode_rare_tiff(path: Path, spec: Any) -> np.ndarray:
     try:
         pixels = imagecodecs.tiff_decode(path.read_bytes())
     except (imagecodecs.TiffError, IndexError, ValueError) as error:
-        raise ValueError(f"{path} is damaged or cut off ({error}).") from error
+        raise _refusal(path, str(error)) from error
     if pixels.ndim == 3 and spec.getattribute("planarconfig") == "separate":
         pixels = np.moveaxis(pixels, 0, -1)
     return np.ascontiguousarray(np.atleast_3d(pixels))
@@ -61,20 +73,25 @@ def decode_image(path: Path) -> tuple[np.ndarray, Any]:
     wishes["oiio:UnassociatedAlpha"] = 1
     file = oiio.ImageInput.open(str(path), wishes)
     if file is None:
-        raise ValueError(
-            f"{path} is damaged or cut off, or is not the image that its name or its "
-            f"header claims ({oiio.geterror()})."
+        problem = (
+            f"it does not open as what its name or header claims: {oiio.geterror()}"
         )
+        raise _refusal(path, problem)
     try:
         spec, n_bytes = file.spec(), path.stat().st_size
         claim = f"its header claims {spec.height:,} x {spec.width:,} pixels"
+        compression = spec.getattribute("tiff:Compression")
         if spec.image_pixels() > _most_pixels(spec, n_bytes):
-            raise ValueError(
-                f"{path} is damaged or blank: {claim}, and it has {n_bytes:,} bytes."
+            # Other formats can pack a blank picture so tightly.
+            damaged = compression == _UNCOMPRESSED or file.format_name() in (
+                "png",
+                "bmp",
             )
+            remedy = "" if damaged else "; if it is nearly blank, save it as PNG"
+            problem = f"{claim}, too many for {n_bytes:,} bytes{remedy}"
+            raise unreadable(path, "an image", problem, damaged)
         as_floats = 8 * spec.image_pixels() * (spec.nchannels + 4)
         check_memory(spec.image_bytes() + as_floats, f"{path} ({claim})", "Crop it.")
-        compression = spec.getattribute("tiff:Compression")
         if compression == _JPEG_2000:
             raise ValueError(f"{path} holds JPEG 2000. Save it with LZW or Deflate.")
         if compression in _RARE_CODECS:
@@ -84,8 +101,5 @@ def decode_image(path: Path) -> tuple[np.ndarray, Any]:
     finally:
         file.close()
     if pixels is None or (problem and not _is_padded_jpeg(path, problem)):
-        raise ValueError(
-            f"{path} is damaged or cut off: {claim}, which cannot be decoded "
-            f"({problem.partition(chr(10))[0]})."
-        )
+        raise _refusal(path, f"{claim}: " + problem.partition("\n")[0])
     return pixels, spec

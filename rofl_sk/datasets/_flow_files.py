@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from rofl_sk._paths import PathLike, as_path
+from rofl_sk._paths import PathLike, as_path, unreadable
 from rofl_sk._validation import check_memory
 from rofl_sk.datasets._decoding import decode_image
 from rofl_sk.flow._frames import LARGEST_KNOWN
@@ -60,10 +60,11 @@ def read_flo(path: PathLike) -> np.ndarray:
         claimed = 8 * width * height
         held = os.fstat(file.fileno()).st_size - _FLO_HEADER.size
         if held != claimed:
-            raise ValueError(
-                f"{path} is cut off or damaged: its header claims {height} x {width} "
-                f"pixels, which is {claimed:,} bytes, and it holds {held:,}."
+            problem = (
+                f"its header claims {height} x {width} pixels, which is {claimed:,} "
+                f"bytes as pairs of float32, and it holds {held:,}"
             )
+            raise unreadable(path, "a .flo file", problem, damaged=held < claimed)
         check_memory(2.5 * claimed, f"Reading {path}", "Split it into smaller files.")
         flow = np.fromfile(file, "<f4", 2 * width * height).reshape(height, width, 2)
     flow[~(np.abs(flow) <= LARGEST_KNOWN).all(axis=2)] = np.nan

@@ -105,6 +105,8 @@ def read_image(path: PathLike) -> np.ndarray:
     (427, 640)
     """
     path = as_path(path)
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Name one picture in it.")
     check_option(path.suffix.lower(), f"The suffix of {path}", _SUFFIXES)
     pixels, spec = decode_image(path)
     if layout := _misread_layout(path, spec):
@@ -120,10 +122,18 @@ def _list_images(images: PathLike | Iterable[PathLike | ArrayLike]) -> list:
         raise ValueError(
             f"images is one array, of shape {images.shape}. Put each picture in a list."
         )
-    if not isinstance(images, str | os.PathLike):
-        return list(images)
-    if not as_path(images).is_dir():
-        return [images]
+    is_path = isinstance(images, str | os.PathLike)
+    sources: list = (
+        list(images) if isinstance(images, Iterable) and not is_path else [images]
+    )
+    for source in sources:
+        if isinstance(source, str | os.PathLike) and not as_path(source).exists():
+            raise FileNotFoundError(
+                f"The file or folder {as_path(source).absolute()} does not exist. Name "
+                "a folder, or list the files: wildcards are not expanded."
+            )
+    if not (isinstance(images, str | os.PathLike) and as_path(images).is_dir()):
+        return sources
     return sorted(
         path
         for path in as_path(images).iterdir()
@@ -144,9 +154,9 @@ def sample_patches(
     Parameters
     ----------
     images : path-like, or iterable of path-like or array-like
-        A folder of image files, one file, or a list of files or arrays. They may
-        differ in size, colour and bit depth (see `read_image`). Files are read one at a
-        time. Arrays other than uint8 and uint16 should run from 0 to 1.
+        A folder of image files, one file, or a list of files, arrays or Pillow images.
+        They may differ in size, colour and bit depth (see `read_image`). Files are read
+        one at a time. Arrays other than uint8 and uint16 should run from 0 to 1.
     n_patches : int, default=25000
         How many to draw in all. They may overlap.
     size : int, default=21

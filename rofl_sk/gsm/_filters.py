@@ -11,11 +11,16 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import check_columns, check_numeric, column_labels
+from rofl_sk._arrays import check_columns, check_numeric, column_labels, match_columns
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._validation import PlainParamsMixin, check_memory, check_number
 from rofl_sk.gsm._layout import N_POSITIONS, ORIENTATIONS
-from rofl_sk.gsm._luminance import check_image, check_range, to_luminance
+from rofl_sk.gsm._luminance import (
+    check_image,
+    check_range,
+    in_plain_colors,
+    to_luminance,
+)
 
 FILTER_DIAMETER = 9
 SURROUND_RADIUS = 6
@@ -61,6 +66,28 @@ def make_kernels(n_phases: int, wavelength: float, turn: float = 0.0) -> np.ndar
     places += [(o, p, SURROUND_RADIUS) for o in ORIENTATIONS for p in POSITIONS]
     pairs = [_quadrature_pair(o + turn, p + turn, d, wavelength) for o, p, d in places]
     return np.concatenate([pair[:n_phases] for pair in pairs])
+
+
+def filter_names(n_filters: int) -> list[str]:
+    """Return the names of the 36 or 72 filters, in column order."""
+    places = [f"center_{o}" for o in ORIENTATIONS]
+    places += [f"surround_{o}_at_{p}" for o in ORIENTATIONS for p in POSITIONS]
+    return [f"{a}_{b}" for a in places for b in _PHASES[: n_filters // len(places)]]
+
+
+def are_filter_names(labels: Any) -> bool:
+    """Tell whether `labels` are the `filter_names`, in any order."""
+    if labels is None or len(labels) not in (36, 72):
+        return False
+    return set(labels) == set(filter_names(len(labels)))
+
+
+def in_filter_order(R: Any) -> Any:
+    """Put the columns of a table in order, if they have the filters' own names."""
+    labels = column_labels(R)
+    if labels is None or not are_filter_names(labels):
+        return R
+    return match_columns(R, filter_names(len(labels)), "X")
 
 
 def apply_kernels(patches: np.ndarray, kernels: np.ndarray) -> np.ndarray:
@@ -114,7 +141,7 @@ def _patch_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
 
 def check_patches(X: ArrayLike) -> np.ndarray:
     """Return patches as (n, height, width, channels), in their own dtype."""
-    pixels = check_numeric(X, "X", allow_nd=True)
+    pixels = check_numeric(in_plain_colors(X), "X", allow_nd=True)
     return pixels.reshape(-1, *_patch_shape(pixels.shape))
 
 
@@ -251,10 +278,7 @@ class CenterSurroundFilters(PlainParamsMixin, TransformerMixin, BaseEstimator):
     ) -> np.ndarray:
         """Return each filter's group, orientation, position and phase, (n_filters,)."""
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # checks them
-        places = [f"center_{o}" for o in ORIENTATIONS]
-        places += [f"surround_{o}_at_{p}" for o in ORIENTATIONS for p in POSITIONS]
-        phases = _PHASES[: len(self.kernels_) // len(places)]
-        return np.array([f"{a}_{b}" for a in places for b in phases], dtype=object)
+        return np.array(filter_names(len(self.kernels_)), dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -301,7 +325,7 @@ def equalize_contrast(R: ArrayLike, keep: float = 0.5) -> np.ndarray:
            [0., 5.]])
     """
     keep = check_number(keep, "keep", 0, 1)
-    outputs = check_numeric(R, "R", dtype=np.float64)
+    outputs = check_numeric(in_filter_order(R), "R", dtype=np.float64)
     lengths = np.linalg.norm(outputs, axis=1)
     strongest = np.argsort(-lengths, kind="stable")[: round(keep * len(lengths))]
     kept = np.sort(strongest[lengths[strongest] > 0])

@@ -13,7 +13,7 @@ from sklearn.base import (
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import FLOATS, check_features
+from rofl_sk._arrays import FLOATS, check_features, column_labels, match_columns
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._validation import (
     PlainParamsMixin,
@@ -30,6 +30,7 @@ from rofl_sk.gsm._distribution import (
     infer_rows,
 )
 from rofl_sk.gsm._ecm import Settings, Solution, check_size, fit_mixture
+from rofl_sk.gsm._filters import are_filter_names, filter_names, in_filter_order
 from rofl_sk.gsm._layout import (
     CENTER,
     JOINTS,
@@ -160,7 +161,8 @@ class GSMMixture(
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Filter outputs of mean zero: the centre, then each surround group.
+            Filter outputs of mean zero: the centre, then each surround group. Columns
+            with the names from `CenterSurroundFilters` may come in any order.
         y : None
             Ignored.
 
@@ -254,6 +256,9 @@ class GSMMixture(
         self, input_features: ArrayLike | None = None
     ) -> np.ndarray:
         """Return the names of the centre's columns, (n_center,)."""
+        if input_features is not None and are_filter_names(input_features):
+            in_order = filter_names(np.size(input_features))
+            input_features = getattr(self, "feature_names_in_", in_order)
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         return names[: len(self.center_covariance_)]
 
@@ -289,6 +294,10 @@ class GSMMixture(
         return settings
 
     def _check_rows(self, X: ArrayLike, reset: bool) -> np.ndarray:
+        X = in_filter_order(X)
+        names = None if reset else getattr(self, "feature_names_in_", None)
+        if are_filter_names(names) and are_filter_names(column_labels(X)):
+            X = match_columns(X, names, "X")  # a saved model may have another order
         rows = check_features(
             self, X, reset=reset, dtype=FLOATS, ensure_min_samples=2 if reset else 1
         )

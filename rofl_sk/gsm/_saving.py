@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._paths import PathLike
+from rofl_sk._paths import PathLike, unreadable
 from rofl_sk._pretrained import PretrainedMixin
 from rofl_sk._storage import labels_from_json, load_model, save_model
 
@@ -38,7 +38,8 @@ class SavingMixin(PretrainedMixin):
             model = cls(**settings["parameters"])
             model._from_file(settings, arrays)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{path} is damaged: {error}.") from error
+            unchecked = settings["format_version"] == 1  # others passed a checksum
+            raise unreadable(path, f"a {cls._kind}", error, unchecked) from error
         model._column_labels = labels_from_json(settings.get("columns"))
         model._is_pretrained = True
         return model

@@ -7,6 +7,7 @@ from PIL import Image, ImageOps
 from skimage.color import rgb2gray
 
 from rofl_sk.datasets import read_image, sample_patches
+from rofl_sk.gsm import CenterSurroundFilters, saliency_map
 
 GREY = np.random.default_rng(0).integers(256, size=(30, 40), dtype=np.uint8)
 OPAQUE = np.full_like(GREY, 255)
@@ -259,3 +260,36 @@ def test_bad_requests_are_refused(tmp_path):
         sample_patches(FORMS["rgb"])
     with pytest.raises(ValueError, match="GiB"):
         sample_patches([GREY], 10**9)
+
+
+def test_a_path_that_does_not_exist_is_named(tmp_path):
+    for images in tmp_path / "fotos", tmp_path / "*.png", [GREY, tmp_path / "fotos"]:
+        with pytest.raises(FileNotFoundError, match="does not exist"):
+            sample_patches(images)
+    with pytest.raises(IsADirectoryError, match="is a folder"):
+        sample_patches([tmp_path])
+
+
+@pytest.mark.parametrize("mode", ["P", "PA", "CMYK", "YCbCr", "HSV", "RGBX", "RGBa"])
+def test_a_pillow_image_in_any_mode_gives_its_luminance(mode):
+    colors = np.uint8([[200, 90, 40], [10, 10, 10], [60, 120, 180], [250, 250, 250]])
+    indices = GREY[:21, :21] % 4
+    image = Image.frombytes("P", (21, 21), indices.tobytes())
+    image.putpalette(colors.tobytes())
+    if mode != "P":
+        image = (
+            image.convert(mode) if mode == "PA" else image.convert("RGB").convert(mode)
+        )
+    luminance = colors[indices] @ [0.2126, 0.7152, 0.0722] / 255
+    assert_allclose(sample_patches(image, 1)[0], luminance, atol=0.01)
+    filters = CenterSurroundFilters().fit([luminance])
+    assert_allclose(
+        filters.transform([image]), filters.transform([luminance]), atol=0.02
+    )
+    assert_allclose(saliency_map(image), saliency_map(colors[indices]), atol=0.05)
+
+
+def test_a_palettes_transparent_colour_is_grey():
+    image = Image.new("P", (21, 21))
+    image.info["transparency"] = 0
+    assert_array_equal(sample_patches([image], 1), 0.5)

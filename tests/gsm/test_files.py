@@ -11,6 +11,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 from rofl_sk import gsm
+from rofl_sk._storage import save_model
 from rofl_sk.gsm import GSMMixture, V1Transformer
 
 KINDS = ["binary", "flexible", "shared", "none"]
@@ -76,3 +77,29 @@ def test_the_shipped_models_are_what_their_command_fits():
         assert again.get_params() == shipped.get_params()
         patches = PATCHES.reshape(-1, 21, 21)
         assert_allclose(again.transform(patches), shipped.transform(patches), rtol=0.01)
+
+
+def test_a_sound_file_with_an_unknown_parameter_is_not_called_damaged(tmp_path):
+    save_model(tmp_path / "gsm", "GSMMixture", 2, {"parameters": {"novelty": 1}}, {})
+    with pytest.raises(ValueError, match=r"cannot be read as a GSMMixture .*novelty"):
+        GSMMixture.load(tmp_path / "gsm")
+
+
+@pytest.mark.filterwarnings("ignore:X has feature names")
+def test_the_filters_own_columns_may_come_in_any_order():
+    table = (
+        gsm.CenterSurroundFilters()
+        .set_output(transform="pandas")
+        .fit_transform(PATCHES)
+    )
+    R, in_sorted_order = table.to_numpy(), table.sort_index(axis=1)
+    shipped = GSMMixture.from_pretrained()
+    assert_allclose(shipped.transform(in_sorted_order), shipped.transform(R))
+    names = shipped.get_feature_names_out(in_sorted_order.columns)
+    assert list(names) == list(table.columns[:8])
+    assert_allclose(gsm.equalize_contrast(in_sorted_order), gsm.equalize_contrast(R))
+    model = GSMMixture(symmetry="rotation", tol=100, random_state=0)
+    expected = clone(model).fit(R).score_samples(R)
+    assert_allclose(
+        model.fit(in_sorted_order).score_samples(table.iloc[:, ::-1]), expected
+    )
