@@ -5,6 +5,7 @@ from rofl_sk.datasets._flow_files import read_flo, read_kitti_flow
 from rofl_sk.datasets._images import read_image, sample_patches
 from rofl_sk.datasets._mt_speed import load_deangelis_mt
 from rofl_sk.datasets._nwb import read_nwb_units
+from rofl_sk.datasets._recording import Recording
 from rofl_sk.datasets._recordings import (
     load_crcns_mt1,
     load_crcns_stc1,
@@ -14,6 +15,7 @@ from rofl_sk.datasets._simulated import make_hyperflow, simulate_mt_neurons
 from rofl_sk.datasets._spikes import bin_spikes
 
 __all__ = [
+    "Recording",
     "bin_spikes",
     "fetch_crcns_stc1",
     "fetch_osborne_mt",
