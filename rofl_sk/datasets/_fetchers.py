@@ -8,6 +8,7 @@ from rofl_sk._paths import PathLike
 from rofl_sk.datasets._archives import read_mat
 from rofl_sk.datasets._decoding import decode_image
 from rofl_sk.datasets._downloads import cached_file
+from rofl_sk.datasets._recording import Recording
 from rofl_sk.datasets._recordings import load_crcns_stc1, load_osborne_mt
 
 _OSBORNE = (
@@ -25,9 +26,16 @@ _OSIE = (
 _OSIE_IMAGES = range(1001, 1061)  # those whose checksums are known
 
 
+def _cited(data: Bunch | Recording, citation: str) -> Bunch | Recording:
+    return data if isinstance(data, Recording) else Bunch(**data, citation=citation)
+
+
 def fetch_osborne_mt(
-    *, data_home: PathLike | None = None, download_if_missing: bool = True
-) -> Bunch:
+    *,
+    data_home: PathLike | None = None,
+    download_if_missing: bool = True,
+    as_recording: bool = False,
+) -> Bunch | Recording:
     """Fetch the responses of eight macaque MT neurons to steps of uniform motion.
 
     The data are by Leslie Osborne and Matthew Macellaio, "Characterizing Neural
@@ -40,10 +48,13 @@ def fetch_osborne_mt(
         The cache. By default ``$ROFL_SK_DATA``, or else ``~/rofl_sk_data``.
     download_if_missing : bool, default=True
         If False, a file that is not in the cache raises an ``OSError``.
+    as_recording : bool, default=False
+        Whether to return a :class:`Recording`, with a row for each trial. Its
+        stimulus is flow in rad/s, on the assumptions in :func:`load_osborne_mt`.
 
     Returns
     -------
-    Bunch
+    Bunch, unless `as_recording`
         What :func:`load_osborne_mt` gives, and the ``citation``.
 
     Examples
@@ -52,14 +63,19 @@ def fetch_osborne_mt(
     >>> cells = fetch_osborne_mt()
     >>> cells.responses.shape, cells.names[0]
     ((192, 8), 'ga071015')
+    >>> fetch_osborne_mt(as_recording=True).stimulus.shape
+    (6144, 578)
     """
     path = cached_file("osborne_mt/MTneurons8.Rdata", data_home, download_if_missing)
-    return Bunch(**load_osborne_mt(path), citation=_OSBORNE)
+    return _cited(load_osborne_mt(path, as_recording=as_recording), _OSBORNE)
 
 
 def fetch_crcns_stc1(
-    *, data_home: PathLike | None = None, download_if_missing: bool = True
-) -> Bunch:
+    *,
+    data_home: PathLike | None = None,
+    download_if_missing: bool = True,
+    as_recording: bool = False,
+) -> Bunch | Recording:
     """Fetch the heading tuning of 129 MSTd neurons from the CRCNS set stc-1.
 
     The data are by Gu, Chen, Liu, Fetsch, Yang, Sunkara, Lakshminarasimhan, Pitkow,
@@ -73,10 +89,13 @@ def fetch_crcns_stc1(
         The cache. By default ``$ROFL_SK_DATA``, or else ``~/rofl_sk_data``.
     download_if_missing : bool, default=True
         If False, a file that is not in the cache raises an ``OSError``.
+    as_recording : bool, default=False
+        Whether to return a :class:`Recording`, with a row for each heading. Its
+        stimulus is flow in rad/s, on the assumptions in :func:`load_crcns_stc1`.
 
     Returns
     -------
-    Bunch
+    Bunch, unless `as_recording`
         What :func:`load_crcns_stc1` gives, and the ``citation``.
 
     Examples
@@ -86,7 +105,7 @@ def fetch_crcns_stc1(
     (10, 129)
     """
     path = cached_file("crcns_stc1/MSTd.mat", data_home, download_if_missing)
-    return Bunch(**load_crcns_stc1(path), citation=_STC1)
+    return _cited(load_crcns_stc1(path, as_recording=as_recording), _STC1)
 
 
 def fetch_osie(

@@ -6,9 +6,13 @@ from sklearn.utils import Bunch
 
 from rofl_sk._paths import PathLike, as_path
 from rofl_sk.datasets._archives import describe_fields, pick_fields, read_mat, read_npz
+from rofl_sk.datasets._recording import Recording
+from rofl_sk.datasets._repeats import moving_dots, stack_repeats
 
 
-def load_deangelis_mt(path: PathLike) -> Bunch:
+def load_deangelis_mt(
+    path: PathLike, *, as_recording: bool = False
+) -> Bunch | Recording:
     """Load the speed tuning of 470 macaque MT neurons.
 
     The data are by DeAngelis and Uka (2003), as shared in the repository
@@ -20,10 +24,16 @@ def load_deangelis_mt(path: PathLike) -> Bunch:
         That repository's folder ``neural/DeAngelis``, with a ``.mat`` file for each
         cell. Or an ``.npz`` file with ``cell`` (an index), ``speed`` and ``rate`` for
         each trial, and ``name`` and ``rf_xy`` for each cell.
+    as_recording : bool, default=False
+        Whether to return a :class:`Recording`, with the rate in each trial: every
+        speed of the first repeat, then of the next, and NaN for a trial that a neuron
+        lacks. Its stimulus is flow of size 17 in rad/s, over ±15°. Directions and
+        apertures are not given, so this assumes rightward motion for every neuron, in
+        an aperture 24.4° across in the middle.
 
     Returns
     -------
-    Bunch
+    Bunch, unless `as_recording`
         With these fields:
 
         tuning : DataFrame of shape (n_speeds, n_neurons)
@@ -65,11 +75,21 @@ def load_deangelis_mt(path: PathLike) -> Bunch:
         )
     trials = pd.DataFrame({"cell": cell, "speed": speed, "rate": rate})
     trials = trials.astype({"cell": int, "speed": float, "rate": float})
+    labels = list(map(str, names))
+    if as_recording:
+        return _as_recording(trials, labels)
     tuning = trials.groupby(["speed", "cell"])["rate"].mean().unstack()
-    tuning = tuning.reindex(columns=range(len(names))).set_axis(
-        list(map(str, names)), axis=1
-    )
+    tuning = tuning.reindex(columns=range(len(names))).set_axis(labels, axis=1)
     return Bunch(tuning=tuning, trials=trials, rf_centers=centers.astype(np.float64))
+
+
+def _as_recording(trials: pd.DataFrame, names: list[str]) -> Recording:
+    speeds, condition = np.unique(trials["speed"], return_inverse=True)
+    repeat = trials.groupby(["cell", "speed"]).cumcount()
+    repeats = np.full((repeat.max() + 1, len(speeds), len(names)), np.nan)
+    repeats[repeat, condition, trials["cell"]] = trials["rate"]
+    flow = moving_dots(pd.DataFrame({"direction": 0.0, "speed": speeds}))
+    return stack_repeats(flow, repeats, names)
 
 
 def _read_cells(folder: PathLike) -> dict[str, np.ndarray]:

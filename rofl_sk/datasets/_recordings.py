@@ -13,13 +13,17 @@ from rofl_sk.datasets._archives import (
     read_npz,
     read_rdata,
 )
-from rofl_sk.flow._stimuli import HYPERFLOW_COLUMNS
+from rofl_sk.datasets._recording import Recording
+from rofl_sk.datasets._repeats import RADIANS_PER_DEGREE, moving_dots, stack_repeats
+from rofl_sk.flow._stimuli import HYPERFLOW_COLUMNS, HeadingFlow, Hyperflow
 
 _MT1_WIDTHS = {"spkbinned": 1, "opticflows": 6, "aperturecenter": 2, "eyeloc": 2}
 _MT1_SCALARS = {"dt": ("ms", 0.2), "aperturediameter": ("degrees", 0)}
 
 
-def load_crcns_mt1(path: PathLike, *, max_eye_offset: float | None = 3.0) -> Bunch:
+def load_crcns_mt1(
+    path: PathLike, *, max_eye_offset: float | None = 3.0, as_recording: bool = False
+) -> Bunch | Recording:
     """Load one MT neuron and its hyperflow stimulus from the CRCNS set mt-1.
 
     .. warning::
@@ -33,10 +37,14 @@ def load_crcns_mt1(path: PathLike, *, max_eye_offset: float | None = 3.0) -> Bun
     max_eye_offset : float or None, default=3.0
         Bins in which the eye is further than this from fixation on either axis, in
         degrees, count as missing. None keeps them.
+    as_recording : bool, default=False
+        Whether to return a :class:`Recording`, with a row for each bin. Its stimulus
+        is flow of size 17 in rad/s, over ±15° about the receptive field. Eye movements
+        are not subtracted, and no bins are marked as repeats.
 
     Returns
     -------
-    Bunch
+    Bunch, unless `as_recording`
         With these fields:
 
         stimulus : DataFrame of shape (n_bins, 9)
@@ -95,7 +103,7 @@ def load_crcns_mt1(path: PathLike, *, max_eye_offset: float | None = 3.0) -> Bun
         missing |= ~(np.abs(arrays["eyeloc"]) <= max_eye_offset).all(axis=1)
     arrays["spkbinned"][missing] = np.nan
     diameter = np.full((n_bins, 1), arrays["aperturediameter"])
-    return Bunch(
+    cell = Bunch(
         stimulus=pd.DataFrame(
             np.hstack([stimulus, diameter]), columns=list(HYPERFLOW_COLUMNS)
         ),
@@ -104,9 +112,15 @@ def load_crcns_mt1(path: PathLike, *, max_eye_offset: float | None = 3.0) -> Bun
         bin_width=arrays["dt"].item() / 1000,
         name=str(fields["cellid"]),
     )
+    if not as_recording:
+        return cell
+    flow = Hyperflow(scale=RADIANS_PER_DEGREE).fit_transform(cell.stimulus)
+    return Recording(
+        np.asarray(flow), cell.responses, cell.bin_width, names=[cell.name]
+    )
 
 
-def load_crcns_stc1(path: PathLike) -> Bunch:
+def load_crcns_stc1(path: PathLike, *, as_recording: bool = False) -> Bunch | Recording:
     """Load the heading tuning of MSTd neurons from the CRCNS set stc-1.
 
     The data are by Gu, Chen, Liu, Fetsch, Yang, Sunkara, Lakshminarasimhan, Pitkow,
@@ -116,10 +130,15 @@ def load_crcns_stc1(path: PathLike) -> Bunch:
     ----------
     path : str or path-like
         ``MSTd.mat`` of your own copy.
+    as_recording : bool, default=False
+        Whether to return a :class:`Recording`, with a row for each heading. Its
+        stimulus is flow of size 17 in rad/s, over ±45°. The file gives no speed or
+        depths, so this assumes :class:`~rofl_sk.flow.HeadingFlow`'s wall, at half its
+        distance a second. It has no single trials, so there is no noise ceiling.
 
     Returns
     -------
-    Bunch
+    Bunch, unless `as_recording`
         With these fields:
 
         stimulus : DataFrame of shape (n_headings, 1)
@@ -164,14 +183,15 @@ def load_crcns_stc1(path: PathLike) -> Bunch:
         names.append(str(unit["file_id"]))
         curves.append(pd.Series(responses, azimuths.astype(float), dtype=np.float64))
     table = pd.concat(curves, axis=1).sort_index()
-    return Bunch(
-        stimulus=pd.DataFrame({"azimuth": table.index.to_numpy()}),
-        responses=table.to_numpy(copy=True),
-        names=names,
-    )
+    headings = pd.DataFrame({"azimuth": table.index.to_numpy()})
+    responses = table.to_numpy(copy=True)
+    if as_recording:
+        flow = np.asarray(HeadingFlow().fit_transform(headings))
+        return stack_repeats(flow, responses[None], names)
+    return Bunch(stimulus=headings, responses=responses, names=names)
 
 
-def load_osborne_mt(path: PathLike) -> Bunch:
+def load_osborne_mt(path: PathLike, *, as_recording: bool = False) -> Bunch | Recording:
     """Load the responses of eight macaque MT neurons to steps of uniform motion.
 
     The data are by Leslie Osborne and Matthew Macellaio, "Characterizing Neural
@@ -182,10 +202,16 @@ def load_osborne_mt(path: PathLike) -> Bunch:
     path : str or path-like
         The workshop's ``MTneurons8.Rdata``, which needs the ``datasets`` extra, or an
         ``.npz`` file converted from it; see :ref:`recordings`.
+    as_recording : bool, default=False
+        Whether to return a :class:`Recording`, with the spike count in each trial:
+        every condition of the first repeat, then of the next, and NaN for a repeat that
+        a neuron lacks. The true order of trials is not known. Its stimulus is flow of
+        size 17 in rad/s, over ±15°. The aperture is not given either, so this assumes
+        one 24.4° across, in the middle.
 
     Returns
     -------
-    Bunch
+    Bunch, unless `as_recording`
         With these fields:
 
         stimulus : DataFrame of shape (n_conditions, 2)
@@ -219,13 +245,17 @@ def load_osborne_mt(path: PathLike) -> Bunch:
     spikes, valid, grid, names = _read_osborne(path)
     spikes = spikes.reshape(-1, *spikes.shape[2:])
     valid = valid.reshape(-1, *valid.shape[2:])
+    repeats = np.where(valid, spikes.sum(axis=2), np.nan).swapaxes(0, 1)
+    pairs = pd.MultiIndex.from_product(grid, names=["direction", "speed"])
+    conditions = pairs.to_frame(index=False).astype(np.float64)
+    if as_recording:
+        return stack_repeats(moving_dots(conditions), repeats, names)
     with np.errstate(invalid="ignore"):  # NaN for a condition with no repeat
         psth = spikes.sum(axis=1, where=valid[:, :, None]) / valid.sum(axis=1)[:, None]
-    conditions = pd.MultiIndex.from_product(grid, names=["direction", "speed"])
     return Bunch(
-        stimulus=conditions.to_frame(index=False).astype(np.float64),
+        stimulus=conditions,
         responses=psth.sum(axis=1),
-        repeats=np.where(valid, spikes.sum(axis=2), np.nan).swapaxes(0, 1),
+        repeats=repeats,
         psth=1000 * psth,
         names=names,
     )

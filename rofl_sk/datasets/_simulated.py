@@ -12,6 +12,8 @@ from sklearn.utils import Bunch, check_random_state
 from rofl_sk._angles import warn_if_radians
 from rofl_sk._reporting import warn
 from rofl_sk._validation import check_memory, check_number, plain_arguments
+from rofl_sk.datasets._recording import Recording
+from rofl_sk.datasets._repeats import stack_repeats
 from rofl_sk.flow._fields import check_fields
 from rofl_sk.flow._stimuli import HYPERFLOW_COLUMNS
 
@@ -83,7 +85,8 @@ def simulate_mt_neurons(
     bin_width: float = 0.025,
     fov: float = 15.0,
     random_state: Any = None,
-) -> Bunch:
+    as_recording: bool = False,
+) -> Bunch | Recording:
     """Simulate MT-like neurons that watch a sequence of flow fields.
 
     They have von Mises direction tuning, log-Gaussian speed tuning, a Gaussian
@@ -105,10 +108,14 @@ def simulate_mt_neurons(
         The fields span ``-fov`` to ``fov`` degrees.
     random_state : int, RandomState instance or None, default=None
         One integer gives the same `n_neurons` neurons for any stimulus.
+    as_recording : bool, default=False
+        Whether to return a :class:`Recording`, with a trial for each repeat and the
+        frame's number as ``stimulus_id``. Its stimulus is `flow` as rows **in rad/s**,
+        which the shipped models take if their size is 17.
 
     Returns
     -------
-    Bunch
+    Bunch, unless `as_recording`
         With these fields:
 
         responses : ndarray of shape (n_bins, n_neurons)
@@ -154,6 +161,9 @@ def simulate_mt_neurons(
     neurons = _draw_neurons(n_neurons, fov, bin_width, random)
     rates = _firing_rates(fields, neurons, fov)
     counts = random.poisson(rates * bin_width, size=(n_repeats, *rates.shape))
+    if as_recording:
+        rows = np.radians(fields.reshape(n_bins, -1), dtype=np.float32)
+        return stack_repeats(rows, counts, neurons.index, bin_width)
     bins = np.arange(n_bins)
     return Bunch(
         responses=counts.mean(axis=0),

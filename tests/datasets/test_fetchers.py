@@ -132,6 +132,10 @@ def test_the_real_mt_cells(server, data_dir, tmp_path):
         assert_array_equal(cells[field], converted[field], strict=True)
     assert cells.names[::7] == ["ga071015", "er060716"]
     assert "Osborne" in cells.citation
+    recording = fetch_osborne_mt(data_home=tmp_path, as_recording=True)
+    assert list(recording.names) == cells.names
+    assert recording.responses[12 * 8 + 3, 0] == 11
+    assert_array_equal(np.isfinite(recording.responses).sum(axis=0)[::7], [6144, 2880])
 
 
 def test_the_real_mstd_cells(server, data_dir, tmp_path):
@@ -143,6 +147,8 @@ def test_the_real_mstd_cells(server, data_dir, tmp_path):
     cells = fetch_crcns_stc1(data_home=tmp_path)
     assert_array_equal(cells.responses, datasets.load_crcns_stc1(path).responses)
     assert "10.6080/K07P8WKF" in cells.citation
+    recording = fetch_crcns_stc1(data_home=tmp_path, as_recording=True)
+    assert_array_equal(recording.responses, cells.responses)
 
 
 def test_the_real_fixations(server, data_dir, tmp_path):

@@ -25,6 +25,19 @@ def test_trials_are_averaged_by_cell_and_speed(tmp_path):
     assert (list(tuning.index), list(tuning)) == ([2, 4, 8], FIELDS["name"])
 
 
+def test_a_recording_has_each_trial_once(tmp_path):
+    np.savez(tmp_path / "a.npz", **FIELDS | {"name": ["a", "b"], "rf_xy": np.eye(2)})
+    recording = load_deangelis_mt(tmp_path / "a.npz", as_recording=True)
+    assert (list(recording.names), recording.bin_width) == (["a", "b"], None)
+    assert_array_equal(recording.stimulus_id, [0, 1, 2, 0, 1, 2])
+    assert_array_equal(
+        np.nan_to_num(recording.responses.T, nan=-1),
+        [[5, -1, 200, -1, -1, 250], [-1, 9, 7, -1, -1, -1]],
+    )
+    speeds = np.degrees(recording.stimulus.reshape(-1, 2, 17, 17)[:, 0, 8, 8])
+    assert speeds == pytest.approx(2 * [2, 4, 8])
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -44,6 +57,9 @@ def test_the_real_file(data_dir):
     cells = load_deangelis_mt(data_dir / "mt_speed" / "mt_speed.npz")
     assert (cells.tuning.shape[1], len(cells.trials)) == (470, 13_754)
     assert cells.tuning.loc[32].count() == 467
+    path = data_dir / "mt_speed" / "mt_speed.npz"
+    responses = load_deangelis_mt(path, as_recording=True).responses
+    assert np.isfinite(responses).sum() == 13_754
 
 
 def test_a_folder_with_a_file_for_each_cell(tmp_path):

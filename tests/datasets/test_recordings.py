@@ -27,6 +27,11 @@ def save(tmp_path, **variables):
     return tmp_path / "Cell1.mat"
 
 
+def middle(recording):
+    """Return the velocity at the middle of each field, in degrees per second."""
+    return np.degrees(recording.stimulus.reshape(-1, 2, 17, 17)[:, :, 8, 8])
+
+
 def test_mt1_is_ready_for_hyperflow(tmp_path, mtdata):
     cell = load_crcns_mt1(save(tmp_path, mtdata=mtdata))
     assert (cell.name, cell.bin_width) == ("ytu001", 0.025)
@@ -36,6 +41,15 @@ def test_mt1_is_ready_for_hyperflow(tmp_path, mtdata):
         Hyperflow().fit_transform(cell.stimulus),
         Hyperflow(diameter=20).fit_transform(bare),
     )
+
+
+def test_mt1_as_a_recording(tmp_path, mtdata):
+    mtdata["opticFlows"][:, 2:], mtdata["eyeLoc"][4] = 0, 9
+    mtdata["apertureCenter"] /= 10
+    recording = load_crcns_mt1(save(tmp_path, mtdata=mtdata), as_recording=True)
+    assert (list(recording.names), recording.bin_width) == (["ytu001"], 0.025)
+    assert_allclose(middle(recording), mtdata["opticFlows"][:, :2], rtol=1e-6)
+    assert np.flatnonzero(recording.responses != mtdata["spkBinned"]).tolist() == [4]
 
 
 def test_mt1_masks_lost_fixation_and_unknown_stimuli(tmp_path, mtdata):
@@ -99,6 +113,15 @@ def test_osborne_averages_only_the_recorded_repeats(tmp_path):
     assert_array_equal(cells.responses.ravel(), [np.nan, 0, 0, 3, 0, 0])
     assert_array_equal(cells.repeats[:, 3, 0], [3, 3, np.nan, np.nan])
     assert_array_equal(cells.psth[3, 2:4, 0], [1000, 0])
+
+    recording = load_osborne_mt(tmp_path / "mt.npz", as_recording=True)
+    assert recording.bin_width is None
+    assert_array_equal(recording.stimulus_id, 4 * [0, 1, 2, 3, 4, 5])
+    assert_array_equal(recording.responses[3::6, 0], [3, 3, np.nan, np.nan])
+    velocities = [[1, 0], [2, 0], [4, 0], [0, 1], [0, 2], [0, 4]]
+    assert_allclose(middle(recording), 4 * velocities, atol=1e-6)
+    assert np.count_nonzero(recording.stimulus[0].reshape(2, 17, 17)[0, 8]) == 13
+
     np.savez(tmp_path / "mt.npz", spikes=spikes[0], valid=valid, **grid)
     with pytest.raises(ValueError, match=r"Found: spikes \(3, 4, 10, 1\)"):
         load_osborne_mt(tmp_path / "mt.npz")
@@ -139,4 +162,7 @@ def test_real_mstd_cells(data_dir):
     assert cells.names[57] == unit["file_id"]
     assert_array_equal(cells.stimulus["azimuth"], unit["vis"]["stim_global"][::-1])
     assert_array_equal(cells.responses[:, 57], unit["vis"]["resp_global"][::-1])
-    assert HeadingFlow().fit_transform(cells.stimulus).shape == (10, 578)
+    recording = load_crcns_stc1(path, as_recording=True)
+    assert (list(recording.names), recording.bin_width) == (cells.names, None)
+    assert_array_equal(recording.responses, cells.responses)
+    assert_array_equal(recording.stimulus, HeadingFlow().fit_transform(cells.stimulus))

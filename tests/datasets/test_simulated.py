@@ -88,3 +88,19 @@ def test_flow_in_the_models_units_warns_and_in_degrees_does_not():
     for scale in "auto", np.pi / 180:
         with pytest.warns(UserWarning, match="degrees per second"):
             simulate_mt_neurons(Hyperflow(scale=scale).fit_transform(stimulus))
+
+
+def test_a_recording_has_a_trial_for_each_repeat():
+    flow = Hyperflow(scale=1).fit_transform(make_hyperflow(50, random_state=0))
+    options = {"n_neurons": 2, "n_repeats": 3, "bin_width": 0.02, "random_state": 0}
+    cells = simulate_mt_neurons(flow, **options)
+    recording = simulate_mt_neurons(flow, as_recording=True, **options)
+    assert (list(recording.names), recording.bin_width) == (
+        list(cells.neurons.index),
+        0.02,
+    )
+    assert_array_equal(
+        recording.responses, cells.repeats[recording.trial, recording.stimulus_id]
+    )
+    assert_array_equal(recording.trial, np.repeat(range(3), 50))
+    assert_allclose(np.degrees(recording.stimulus), np.tile(flow, (3, 1)), rtol=1e-6)
