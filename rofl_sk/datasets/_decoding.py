@@ -83,10 +83,8 @@ def decode_image(path: Path) -> tuple[np.ndarray, Any]:
         compression = spec.getattribute("tiff:Compression")
         if spec.image_pixels() > _most_pixels(spec, n_bytes):
             # Other formats can pack a blank picture so tightly.
-            damaged = compression == _UNCOMPRESSED or file.format_name() in (
-                "png",
-                "bmp",
-            )
+            kind = file.format_name()
+            damaged = kind in ("png", "bmp") or compression == _UNCOMPRESSED
             remedy = "" if damaged else "; if it is nearly blank, save it as PNG"
             problem = f"{claim}, too many for {n_bytes:,} bytes{remedy}"
             raise unreadable(path, "an image", problem, damaged)

@@ -122,23 +122,22 @@ def _list_images(images: PathLike | Iterable[PathLike | ArrayLike]) -> list:
         raise ValueError(
             f"images is one array, of shape {images.shape}. Put each picture in a list."
         )
-    is_path = isinstance(images, str | os.PathLike)
-    sources: list = (
-        list(images) if isinstance(images, Iterable) and not is_path else [images]
-    )
+    if isinstance(images, str | os.PathLike) and as_path(images).is_dir():
+        return sorted(
+            path
+            for path in as_path(images).iterdir()
+            if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
+        )
+    if isinstance(images, str) or not isinstance(images, Iterable):
+        images = [images]
+    sources = list(images)
     for source in sources:
         if isinstance(source, str | os.PathLike) and not as_path(source).exists():
             raise FileNotFoundError(
                 f"The file or folder {as_path(source).absolute()} does not exist. Name "
                 "a folder, or list the files: wildcards are not expanded."
             )
-    if not (isinstance(images, str | os.PathLike) and as_path(images).is_dir()):
-        return sources
-    return sorted(
-        path
-        for path in as_path(images).iterdir()
-        if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
-    )
+    return sources
 
 
 @plain_arguments

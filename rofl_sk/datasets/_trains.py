@@ -117,6 +117,12 @@ def _from_list(units: Any, ids: Any = None) -> Trains:
             unit = unit.compressed()
         name = f"spike_times[{label!r}] (one array for each neuron)"
         times.append(check_times(unit, name))
+        if _look_like_ids(times[-1]):
+            warn(
+                f"spike_times[{label!r}] repeats a few whole numbers, like unit ids. "
+                "If it holds those, pass just two NumPy arrays of one length, (times, "
+                "unit ids)."
+            )
     return Trains(times, list(map(_own_intervals, units, times)), ids)
 
 
@@ -162,14 +168,16 @@ def _from_pynapple(spikes: Any) -> Trains:
 
 def _from_table(table: Any) -> Trains:
     """Read NWB's columns, with a row for each unit, or Phy's, with one for a spike."""
-    if "spike_times" not in table:
+    column = table.get("spike_times")
+    if column is not None and "spike_clusters" in table:
+        return _from_clusters(column, table["spike_clusters"])
+    if column is None or getattr(column, "dtype", object) != np.dtype(object):
         raise TypeError(
-            f'spike_times has no column "spike_times" (found: {list_names(table)}). '
-            "If a row is a spike, pass the pair of columns (times, unit ids)."
+            'spike_times needs a column "spike_times" with an array for each unit '
+            f"(found: {list_names(table)}). If a row is a spike, pass the pair of "
+            "columns (times, unit ids)."
         )
-    if "spike_clusters" in table:
-        return _from_clusters(table["spike_times"], table["spike_clusters"])
-    trains = check_trains(table["spike_times"], table.get("obs_intervals"))
+    trains = check_trains(column, table.get("obs_intervals"))
     return replace(trains, is_keyed=True)
 
 
@@ -197,11 +205,17 @@ def _are_whole(values: np.ndarray) -> bool:
     return values.dtype.kind in "iuf" and bool((values == np.round(values)).all())
 
 
+def _look_like_ids(times: np.ndarray) -> bool:
+    start = times[:10_000]
+    return _are_whole(start) and len(start) > 5 * len(np.unique(start))
+
+
 def _is_times_and_clusters(pair: Any) -> bool:
     """Tell ids from a second neuron's times, which would not repeat."""
     if not (isinstance(pair, list | tuple) and len(pair) == 2):
         return False
-    if not all(type(item) in (np.ndarray, np.memmap, pd.Series) for item in pair):
+    plain = (np.ndarray, np.memmap, pd.Series, pd.Index)
+    if not all(type(item) in plain for item in pair):
         return False
     times, ids = map(np.ravel, pair)
     are_labels = ids.dtype.kind in "OSU" or _are_whole(ids)

@@ -77,6 +77,15 @@ def test_kilosorts_sample_numbers_warn():
         bin_spikes((samples, CLUSTERS), FRAMES)
 
 
+@pytest.mark.parametrize(
+    "container",
+    [(CLUSTERS, TIMES), (TIMES, CLUSTERS[1:]), [list(TIMES), list(CLUSTERS)]],
+)
+def test_ids_that_are_taken_for_times_warn(container):
+    with pytest.warns(UserWarning, match="like unit ids"):
+        bin_spikes(container, FRAMES)
+
+
 def test_a_matrix_with_a_row_for_each_spike_warns():
     with pytest.warns(UserWarning, match="261 neurons with 2 spikes"):
         bin_spikes(np.column_stack([TIMES, CLUSTERS]), FRAMES)
@@ -103,6 +112,7 @@ def test_a_column_is_one_neuron():
         (np.fromiter(2 * TRAINS, object).reshape(3, 2), ValueError, "trial's onset"),
         (pd.DataFrame({"time": TIMES, "unit": CLUSTERS}), TypeError, "pair of columns"),
         ({"spike_times": TIMES, "spike_clusters": [1]}, ValueError, "1 unit ids"),
+        ({"spike_times": TIMES[:, None], "unit": CLUSTERS}, TypeError, "pair of"),
         ({"a": np.ones((2, 2))}, ValueError, r"spike_times\['a'\]"),
         (None, TypeError, "got a NoneType"),
     ],
