@@ -1,10 +1,10 @@
 """Score saliency_map on human fixations, and on displays of bars.
 
-    python benchmarks/gsm_saliency.py OSIE [--half {design,test}]
+    python benchmarks/gsm_saliency.py [OSIE] [--half {design,test}]
 
 OSIE is a folder with images/NUMBER.jpg and fixations.csv, whose columns include image,
-order, x and y (pixels from the top left, from 1). The map was designed on the
-odd-numbered images, and the even-numbered ones test it.
+order, x and y (pixels from the top left, from 1). Without it, fetch_osie gets them. The
+map was designed on the odd-numbered images, and the even-numbered ones test it.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from skimage.color import rgb2gray
 from skimage.io import imread
 from sklearn.metrics import roc_auc_score
 
+from rofl_sk.datasets import fetch_osie
 from rofl_sk.gsm import V1Transformer, bar_display, saliency_map
 from rofl_sk.gsm._resampling import resize
 from rofl_sk.gsm._saliency import map_responses
@@ -55,10 +56,13 @@ def shuffled_aucs(make_map, images, fixations):
 
 def read_half(folder, half, n_images=None):
     """Return that half's images by their numbers, and the fixations on them."""
-    fixations = pd.read_csv(folder / "fixations.csv").query("order > 0")
+    osie = None if folder else fetch_osie()
+    fixations = osie.fixations if osie else pd.read_csv(folder / "fixations.csv")
+    fixations = fixations.query("order > 0")
     fixations = fixations[fixations["image"] % 2 == (half == "design")]
     numbers = fixations["image"].unique()[:n_images]
-    return {n: imread(folder / f"images/{n}.jpg") for n in numbers}, fixations
+    read = osie.images.get if osie else lambda n: imread(folder / f"images/{n}.jpg")
+    return {n: read(n) for n in numbers}, fixations
 
 
 def photographs(images, fixations):
@@ -124,7 +128,7 @@ def displays():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--half", choices=["design", "test"], default="test")
     arguments = parser.parse_args()
     photographs(*read_half(arguments.folder, arguments.half))

@@ -107,11 +107,14 @@ def cells_of(table):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds mt_speed/mt_speed.npz")
+    parser.add_argument(
+        "data", type=Path, help="DeAngelis's folder, or one with mt_speed/mt_speed.npz"
+    )
     parser.add_argument("--shipped", nargs="+", default=["natural", "fixate-1"])
     args = parser.parse_args()
 
-    cells = load_deangelis_mt(args.data / "mt_speed" / "mt_speed.npz")
+    converted = args.data / "mt_speed" / "mt_speed.npz"
+    cells = load_deangelis_mt(converted if converted.exists() else args.data)
     learned = dict(networks(args.shipped))
     models = learned | {"motion energy": motion_energy}
     table = score_on_physiology(models, speed_tuning=cells.tuning, size=SIZE, fov=FOV)
