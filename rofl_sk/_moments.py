@@ -6,6 +6,13 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 BLOCK_ROWS = 1024
+COLUMN_BATCH_VALUES = 14_000_000
+
+
+def column_batches(Y: np.ndarray) -> list[slice]:
+    """Cut the last axis into even parts, whose copies take little memory."""
+    n_batches = max(-(-Y.size // COLUMN_BATCH_VALUES), 1)
+    return list(gen_batches(Y.shape[-1], -(-Y.shape[-1] // n_batches)))
 
 
 def centered_blocks(
@@ -79,19 +86,18 @@ def latent_covariances(Z: np.ndarray, Y: np.ndarray) -> tuple[np.ndarray, np.nda
     Both are population (1/n) moments of shape (n_latents, n_targets).
     """
     observed = ~np.isnan(Y)
-    if observed.all():
-        observed = observed[:, :1]  # one column of weights serves every target
+    complete = observed.all(axis=1)  # these rows are summed once for all targets
     centered, _ = center_observed(Y)
-    sums, squares = np.zeros((2, Z.shape[1], observed.shape[1]))
-    products = np.zeros((Z.shape[1], Y.shape[1]))
+    sums, squares, products = np.zeros((3, Z.shape[1], Y.shape[1]))
     for index, block in centered_blocks(Z, column_means(Z)):
-        weights = observed[index].astype(np.float64)
         products += block.T @ centered[index]
-        sums += block.T @ weights
-        squares += np.square(block, out=block).T @ weights
+        gaps = ~complete[index]
+        for total, terms in (sums, block), (squares, block**2):
+            total += (complete[index] @ terms)[:, None]
+            total += terms[gaps].T @ observed[index][gaps]
     counts = observed.sum(axis=0)
     variances = np.maximum(divide(squares, counts) - divide(sums, counts) ** 2, 0.0)
-    return np.broadcast_to(variances, products.shape), divide(products, counts)
+    return variances, divide(products, counts)
 
 
 def column_correlations(A: np.ndarray, B: np.ndarray) -> np.ndarray:
@@ -101,8 +107,8 @@ def column_correlations(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """
     a, _ = center_observed(np.where(np.isnan(B), np.nan, A))
     b, _ = center_observed(np.where(np.isnan(A), np.nan, B))
-    norms = np.linalg.norm(a, axis=0) * np.linalg.norm(b, axis=0)
-    return np.clip(divide((a * b).sum(axis=0), norms), -1.0, 1.0)
+    aa, bb, ab = (np.einsum("ij,ij->j", *pair) for pair in [(a, a), (b, b), (a, b)])
+    return np.clip(divide(ab, np.sqrt(aa) * np.sqrt(bb)), -1.0, 1.0)
 
 
 def mean_of_defined(values: np.ndarray, weights: np.ndarray | None = None) -> float:

@@ -8,6 +8,7 @@ from sklearn.utils import gen_batches
 from rofl_sk._arrays import list_names
 from rofl_sk._moments import (
     center_observed,
+    column_batches,
     column_correlations,
     divide,
     latent_covariances,
@@ -23,6 +24,7 @@ from rofl_sk.readouts._read_out import (
     apply_link,
     as_filters,
     filter_latents,
+    of_neurons,
     paired_responses,
 )
 
@@ -86,6 +88,43 @@ def filter_importances(
     return np.maximum(divide(2 * growth, null), 0.0)
 
 
+def _scores(
+    fitted: LaggedReadOut,
+    Z: np.ndarray,
+    Y: np.ndarray,
+    trials: np.ndarray | None,
+    with_importances: bool,
+) -> tuple[np.ndarray, ...]:
+    """Return n_bins, silence, r, bits per spike and importances, for each neuron."""
+    poisson = fitted.likelihood == "poisson"
+    Y = paired_responses(fitted, Y, trials)
+    n_bins = np.count_nonzero(~np.isnan(Y), axis=0)
+    Y[:, (n_bins < MIN_TEST_BINS) | np.isnan(fitted.alpha)] = np.nan
+    variances = observed_variance(Y)
+    silent = ~(variances > 0)
+
+    filters, lags, _ = as_filters(fitted)
+    predictions = filter_latents(Z, fitted.mean, filters, lags, None)
+    bits = np.full(len(filters), np.nan)
+    if poisson:
+        predictions += fitted.offset
+        bits[~silent] = bits_per_spike(predictions, Y)[~silent]
+        predictions = apply_link(predictions, "poisson")
+    r = column_correlations(predictions, Y)
+    if not with_importances or np.isnan(r).all():
+        importances = np.zeros((Z.shape[1], len(r)))
+    elif poisson or len(lags) > 1:
+        importances = filter_importances(
+            Z, fitted.mean, filters, lags, Y, predictions, poisson
+        )
+    else:
+        Y -= predictions
+        moments = latent_covariances(Z, Y)
+        importances = shuffle_importances(filters[:, 0], *moments, variances)
+    importances[:, np.isnan(r)] = np.nan
+    return n_bins, silent, r, bits, importances
+
+
 def evaluate_read_out(
     fitted: LaggedReadOut,
     Z: np.ndarray,
@@ -99,32 +138,15 @@ def evaluate_read_out(
     poisson = fitted.likelihood == "poisson"
     if poisson:
         check_counts(responses)
-    Y = paired_responses(fitted, mean_response(responses), trials)
-    n_bins = np.count_nonzero(~np.isnan(Y), axis=0)
-    Y[:, (n_bins < MIN_TEST_BINS) | np.isnan(fitted.alpha)] = np.nan
-
-    filters, lags, _ = as_filters(fitted)
-    drive = filter_latents(Z, fitted.mean, filters, lags, None)
-    predictions = apply_link(drive + fitted.offset, "poisson") if poisson else drive
-    r = column_correlations(predictions, Y)
-    if not with_importances or np.isnan(r).all():
-        importances = np.zeros((Z.shape[1], len(r)))
-    elif poisson or len(lags) > 1:
-        importances = filter_importances(
-            Z, fitted.mean, filters, lags, Y, predictions, poisson
-        )
-    else:
-        importances = shuffle_importances(
-            filters[:, 0], *latent_covariances(Z, Y - drive), observed_variance(Y)
-        )
-    importances[:, np.isnan(r)] = np.nan
+    Y = mean_response(responses)
+    parts = [
+        _scores(of_neurons(fitted, batch), Z, Y[:, batch], trials, with_importances)
+        for batch in column_batches(Y)
+    ]
+    n_bins, silent, r, bits, importances = map(np.hstack, zip(*parts, strict=True))
     alignment = concentration(importances, axis=0)
-
-    silent = ~(observed_variance(Y) > 0)
     reasons = _explain_undefined(neurons, silent, r, alignment, Z.shape[1])
-    bits = ceiling = None
-    if poisson:
-        bits = np.where(silent, np.nan, bits_per_spike(drive + fitted.offset, Y))
+    ceiling = None
     if responses.ndim == 3:
         paired = np.array([paired_responses(fitted, y, trials) for y in responses])
         ceiling, reasons["noise_ceiling"] = ceiling_and_reasons(
@@ -139,7 +161,7 @@ def evaluate_read_out(
         noise_ceiling=ceiling,
         importances=importances,
         neurons=neurons,
-        bits_per_spike=bits,
+        bits_per_spike=bits if poisson else None,
     )
     return result, reasons
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import check_cv
 
 from rofl_sk._arrays import FLOATS, as_array, check_numeric, column_labels
-from rofl_sk._moments import column_means, observed_variance
+from rofl_sk._moments import COLUMN_BATCH_VALUES, column_means, observed_variance
 from rofl_sk._responses import check_counts, check_responses, mean_response
 from rofl_sk._validation import (
     check_memory,
@@ -20,13 +20,8 @@ from rofl_sk._validation import (
 )
 from rofl_sk.readouts._glm_fit import BATCH_VALUES, fit_filters
 from rofl_sk.readouts._read_out import LaggedReadOut
-from rofl_sk.readouts._ridge import (
-    Design,
-    default_alphas,
-    fit_ridge,
-    row_space,
-    validation_gains,
-)
+from rofl_sk.readouts._ridge import default_alphas, row_space
+from rofl_sk.readouts._ridge_search import fit_best_ridge
 from rofl_sk.readouts._time import (
     Folds,
     check_groups,
@@ -121,14 +116,11 @@ def lagged_ridge(
     if kernel or (poisson and len(lags) == 1):
         lag = np.full(Y.shape[1], lags[0])
     else:
-        design = Design(latents, [np.ones(len(Z), bool), *(held for _, held in folds)])
         # The square root keeps a few large counts from deciding the lag.
         targets = np.sqrt(Y) if poisson else Y
-        gains = validation_gains(
-            design, targets, lags, alphas, trials, make_folds, n_jobs
-        ).reshape(-1, Y.shape[1])
-        best_lag, best_alpha = np.divmod(gains.argmax(axis=0), len(alphas))
-        lag, validated = lags[best_lag], np.isfinite(gains.max(axis=0))
+        lag, alpha, coef, offset, validated = fit_best_ridge(
+            latents, targets, lags, alphas, trials, make_folds, n_jobs
+        )
     if kernel or poisson:
         steps = lags - lags[0] if kernel else np.array([0])
         paired = pair_with_latents(Y, lag, steps[-1], trials)
@@ -146,9 +138,7 @@ def lagged_ridge(
         lag += steps[np.vecdot(coef, coef).argmax(axis=1)]
         coef = coef if kernel else coef[:, 0]
     else:
-        rank = (validated & (observed_variance(Y) > 0)).astype(np.intp)
-        alpha = np.where(rank, alphas[best_alpha], np.nan)
-        coef, offset = fit_ridge(design, Y, lag, alpha, trials)
+        rank = np.isfinite(alpha).astype(np.intp)
     if not validated.any():
         raise ValueError(
             f"Too few bins for the folds: no neuron has more than "
@@ -175,7 +165,7 @@ def _fold_maker(
         n_folds, gap = check_number(cv, "cv", 2, integer=True), abs(lags).max()
         return partial(contiguous_folds, n_folds=n_folds, gap=gap, groups=trials)
     folds = folds_from_indices(check_cv(cv).split(Z, None, groups), len(Z))
-    return lambda observed: folds
+    return lambda observed: [fold for fold in folds if usable_folds([fold], observed)]
 
 
 def _check_folds(
@@ -213,15 +203,17 @@ def _check_size(
     if kernel:
         n_values = rank * (5 * rank + n_lags**2) + 2 * n_columns * n_latents
     else:
-        n_values = (2 * n_folds + 10) * rank * (rank + n_columns)
+        at_once = min(n_neurons, -(-COLUMN_BATCH_VALUES // n_bins))
+        n_values = (2 * n_folds + 10) * rank * (rank + n_lags * at_once)
+        n_values += 4 * n_bins * at_once
     if kernel or poisson:
-        n_values += n_bins * rank + 3 * max(
+        n_values += n_bins * (rank + 3 * n_neurons) + 3 * max(
             min(BATCH_VALUES, n_neurons * n_folds * n_bins), n_folds * n_bins
         )
     if n_latents > n_bins:
         n_values += 3 * n_bins * n_latents
     check_memory(
-        8 * (n_values + 3 * n_bins * n_neurons),
+        8 * n_values,
         f"{n_folds:,} folds of {n_latents:,} latents and {n_columns:,} pairs of a "
         "neuron and a lag",
         "Reduce the latents by PCA, or fit fewer neurons at a time.",

@@ -1,13 +1,13 @@
 """A fitted read-out from latents to neurons."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import FLOATS, check_numeric, match_columns
-from rofl_sk._moments import divide, read_out
+from rofl_sk._moments import centered_blocks, column_batches, divide, read_out
 from rofl_sk.readouts._time import check_groups, pair_with_latents, shift, shift_columns
 
 _MAX_LOG_RATE = 200.0  # the square of such a rate is still finite
@@ -110,8 +110,19 @@ class LaggedReadOut:
             drive = filter_latents(latents, self.mean, self.coef, self.lags, trials)
         else:
             drive = read_out(latents, self.coef, self.mean)
-            drive = np.nan_to_num(shift_columns(drive, -self.lag, trials))
-        return apply_link(drive + self.offset, self.likelihood)
+        for batch in column_batches(drive):  # in place, as the result may be large
+            part = drive[:, batch]
+            if self.coef.ndim == 2:
+                part[:] = shift_columns(part, -self.lag[batch], trials, 0.0)
+            part += self.offset[batch]
+            part[:] = apply_link(part, self.likelihood)
+        return drive
+
+
+def of_neurons(fitted: LaggedReadOut, neurons: slice) -> LaggedReadOut:
+    """Return the read-out of some of the neurons."""
+    names = "coef", "lag", "alpha", "rank", "offset"
+    return replace(fitted, **{name: getattr(fitted, name)[neurons] for name in names})
 
 
 def as_filters(fitted: LaggedReadOut) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -142,8 +153,12 @@ def filter_latents(
 ) -> np.ndarray:
     """Sum ``filters[:, k] @ (Z[t - lags[k]] - mean)`` over lags within t's trial."""
     drive = np.zeros((len(Z), len(filters)))
-    for weights, lag in zip(filters.swapaxes(0, 1), lags, strict=True):
-        drive += shift(read_out(Z, weights, mean), -lag, trials, 0.0)
+    inside = [shift(np.ones(len(Z), dtype=bool), lag, trials, False) for lag in lags]
+    by_lag, bins = np.ascontiguousarray(filters.swapaxes(0, 1)), np.arange(len(Z))
+    for index, block in centered_blocks(Z, mean):
+        for weights, lag, used in zip(by_lag, lags, inside, strict=True):
+            terms = block @ weights.T
+            drive[bins[index][used[index]] + lag] += terms[used[index]]
     return drive
 
 

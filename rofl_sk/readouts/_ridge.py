@@ -1,4 +1,4 @@
-"""Ridge regression with a lag, a penalty and missing bins for each neuron.
+"""Ridge regression with a penalty and missing bins for each neuron.
 
 Everything is computed from sums of products of ``[1, z]`` with itself (the Gram
 matrix) and with the responses. Sums over disjoint rows add, so a training set is the
@@ -7,21 +7,26 @@ whole less what is held out, and one eigendecomposition of it serves every penal
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
+from scipy.linalg import cho_solve
 from sklearn.utils import gen_batches
-from sklearn.utils.parallel import Parallel, delayed
 
 from rofl_sk._moments import (
     BLOCK_ROWS,
     center_observed,
     column_means,
     column_variances,
+    divide,
 )
-from rofl_sk.readouts._time import Folds, shift, shift_columns, usable_folds
+from rofl_sk.readouts._time import Folds
 
-MIN_SHARED_ROWS = 0.9
-"""Lags are compared on the rows that all can use, if these are this share or more."""
+Sums = tuple[np.ndarray, np.ndarray]
+"""The Gram matrix of some rows, and their products with the responses."""
+
+_MIN_PIVOT = 1e-8  # of the largest; below it, rounding could reach the weights
 
 
 def default_alphas(Z: np.ndarray) -> np.ndarray:
@@ -52,44 +57,47 @@ class Design:
 
     def _blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         indices = np.flatnonzero(rows)
-        buffer = np.ones((BLOCK_ROWS, 1 + len(self.mean)))
+        buffer = np.empty((min(BLOCK_ROWS, len(indices)), 1 + len(self.mean)))
+        buffer[:, 0] = 1
         for part in gen_batches(len(indices), BLOCK_ROWS) if len(indices) else ():
             index = indices[part]
             block = buffer[: len(index)]
             np.subtract(self.Z[index], self.mean, out=block[:, 1:])
             yield index, block
 
-    def _sum_gram(self, rows: np.ndarray) -> np.ndarray:
-        gram = np.zeros((1 + len(self.mean),) * 2)
-        for _, block in self._blocks(rows):
-            gram += block.T @ block
-        return gram
-
     def gram(self, rows: np.ndarray) -> np.ndarray:
         """Return the Gram matrix of the rows in a mask."""
-        costs = [np.count_nonzero(rows ^ anchor) for anchor, _ in self._anchors]
-        if not costs or min(costs) >= np.count_nonzero(rows):
-            return self._sum_gram(rows)
-        anchor, gram = self._anchors[np.argmin(costs)]
-        return gram + self._sum_gram(rows & ~anchor) - self._sum_gram(anchor & ~rows)
+        nothing = np.zeros_like(rows), np.zeros((1 + len(self.mean),) * 2)
+        anchor, gram = min(
+            [nothing, *self._anchors], key=lambda pair: np.count_nonzero(rows ^ pair[0])
+        )
+        gram = gram.copy()
+        for _, block in self._blocks(rows & ~anchor):
+            gram += block.T @ block
+        for _, block in self._blocks(anchor & ~rows):
+            gram -= block.T @ block
+        return gram
 
-    def products(self, rows: np.ndarray, Y: np.ndarray, lags: np.ndarray) -> np.ndarray:
-        """Sum the products of row t with ``Y[t + lag]``, for each lag in turn.
+    def products(
+        self, rows: np.ndarray, Y: np.ndarray, lags: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        """Sum the products of row t with ``Y[t + lag, column]``, for each such pair.
 
-        The shape is (1 + n_latents, n_lags * n_neurons).
+        The shape is (1 + n_latents, n_pairs).
         """
-        products = np.zeros((1 + len(self.mean), len(lags) * Y.shape[1]))
+        products = np.zeros((1 + len(self.mean), len(lags)))
+        values, offsets = Y.ravel(), lags * Y.shape[1] + columns
         for index, block in self._blocks(rows):
-            products += block.T @ Y[index[:, None] + lags].reshape(len(index), -1)
+            products += block.T @ values.take(index[:, None] * Y.shape[1] + offsets)
         return products
 
 
-def _group_by_mask(observed: np.ndarray) -> list[list[int]]:
+def group_by_mask(observed: np.ndarray) -> list[np.ndarray]:
     """Gather the columns that are observed on the same rows."""
     columns = defaultdict(list)
-    for column, mask in enumerate(np.packbits(observed, axis=0).T):
+    for column, mask in enumerate(np.packbits(observed.T.copy(), axis=1)):
         columns[mask.tobytes()].append(column)
-    return list(columns.values())
+    return list(map(np.array, columns.values()))
 
 
 def _center(
@@ -97,9 +105,10 @@ def _center(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the sums of products of ``z - z_mean`` with itself and ``y - y_mean``."""
     z_sum = gram[0, 1:] - gram[0, 0] * z_mean
+    left = np.column_stack([z_mean, z_sum])
     return (
-        gram[1:, 1:] - np.outer(z_mean, gram[0, 1:]) - np.outer(z_sum, z_mean),
-        products[1:] - np.outer(z_mean, products[0]) - np.outer(z_sum, y_mean),
+        gram[1:, 1:] - left @ np.array([gram[0, 1:], z_mean]),
+        products[1:] - left @ np.array([products[0], y_mean]),
     )
 
 
@@ -122,138 +131,125 @@ def principal_axes(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _fold_gains(
-    train: tuple[np.ndarray, np.ndarray],
-    validation: tuple[np.ndarray, np.ndarray],
-    alphas: np.ndarray,
-) -> np.ndarray:
-    """Return how far each fit's squared error is below that of the training mean."""
+    train: Sums, validation: Sums, alphas: np.ndarray
+) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """Return how far each fit's squared error is below that of the training mean.
+
+    A function comes too, from a penalty for each column to the weights.
+    """
     means = _means(*train)
     scatter, products = _center(*train, *means)
     held_scatter, held_products = _center(*validation, *means)
     values, basis = _eigenbasis(scatter)
     products, held_products = basis.T @ products, 2 * basis.T @ held_products
     held_scatter = basis.T @ held_scatter @ basis
-    gains = np.empty((len(alphas), products.shape[1]))
+    gains = np.empty(alphas.shape)
     for i, alpha in enumerate(alphas):
         weights = products / (values + alpha)
         gains[i] = np.einsum(
             "ij,ij->j", weights, held_products - held_scatter @ weights
         )
-    return gains
+    return gains, lambda alpha: basis @ (products / (values + alpha))
 
 
-def _gains_on_rows(
+def cross_validate(
     design: Design,
     Y: np.ndarray,
-    rows: np.ndarray,
     lags: np.ndarray,
+    columns: np.ndarray,
     alphas: np.ndarray,
     folds: Folds,
-) -> np.ndarray:
-    """Cross-validate lags that can all use `rows`: (n_lags, n_alphas, n_neurons)."""
-    folds = usable_folds(folds, rows)
-    if not folds:
-        return np.full((len(lags), len(alphas), Y.shape[1]), -np.inf)
-    held = [(design.gram(v), design.products(v, Y, lags)) for _, v in folds]
-    times_held = np.sum([v for _, v in folds], axis=0)
-    if np.array_equal(times_held, rows):
-        gram, products = (np.sum(sums, axis=0) for sums in zip(*held, strict=True))
-    else:
-        gram, products = design.gram(rows), design.products(rows, Y, lags)
-    gains = np.zeros((len(alphas), products.shape[1]))
-    for (train, validation), sums in zip(folds, held, strict=True):
-        gap = rows & ~train & ~validation
-        train_sums = (
-            gram - sums[0] - design.gram(gap),
-            products - sums[1] - design.products(gap, Y, lags),
-        )
-        gains += _fold_gains(train_sums, sums, alphas)
-    return gains.reshape(len(alphas), len(lags), -1).swapaxes(0, 1) / times_held.sum()
-
-
-def validation_gains(
-    design: Design,
-    Y: np.ndarray,
-    lags: np.ndarray,
-    alphas: np.ndarray,
-    groups: np.ndarray | None,
-    make_folds: Callable[[np.ndarray], Folds],
-    n_jobs: int | None = None,
-) -> np.ndarray:
-    """Return the cross-validated fall in squared error for each bin, from the mean's.
-
-    Lags pair the latents with slightly different bins. Measuring each against the
-    mean's error on its own bins keeps the noise of those bins out of the comparison.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Find the best penalty for each pair of a lag and a column of `Y`.
 
     Parameters
     ----------
     design : Design
         The latents.
     Y : ndarray of shape (n_bins, n_neurons)
-        The responses, with NaN for missing bins.
-    lags, alphas : ndarray
-        The candidates.
-    groups : ndarray of shape (n_bins,) or None
-        Trial labels.
-    make_folds : callable
-        From a neuron's mask of observed bins to its folds.
-    n_jobs : int, default=None
-        Threads, over neurons whose masks differ.
+        The centred responses, in C order.
+    lags, columns : ndarray of shape (n_pairs,)
+        The pairs.
+    alphas : ndarray of shape (n_alphas, n_pairs)
+        The candidate penalties of each.
+    folds : list of pairs of masks
+        Rows that have a response in every pair.
 
     Returns
     -------
-    ndarray of shape (n_lags, n_alphas, n_neurons)
-        -inf where a neuron has too few bins for any fold.
+    gains : ndarray of shape (n_pairs,)
+        The fall in the held-out squared error for each bin, from the mean's. Lags pair
+        the latents with slightly different bins, and measuring each against the mean
+        on its own bins keeps the noise of those bins out of the comparison.
+    choices : ndarray of shape (n_pairs,)
+        The row of `alphas` that gives it.
+    weights : ndarray of shape (n_pairs, n_latents)
+        The mean of the folds' weights at that penalty.
     """
-    observed = ~np.isnan(Y)
-
-    def of_neurons(neurons: list[int]) -> np.ndarray:
-        mask = observed[:, neurons[0]].copy()
-        centered = np.ascontiguousarray(center_observed(Y[:, neurons])[0])
-        folds = make_folds(mask)
-        usable = np.array([shift(mask, lag, groups, False) for lag in lags])
-        shared = np.logical_and.reduce(usable)
-        if shared.sum() >= MIN_SHARED_ROWS * usable.sum(axis=1).max():
-            return _gains_on_rows(design, centered, shared, lags, alphas, folds)
-        return np.concatenate(
-            [
-                _gains_on_rows(design, centered, rows, lag, alphas, folds)
-                for rows, lag in zip(usable, lags[:, None], strict=True)
-            ]
+    products_of = partial(design.products, Y=Y, lags=lags, columns=columns)
+    rows = np.any(folds, axis=(0, 1))
+    times_held = np.sum([held for _, held in folds], axis=0)
+    held_products = [products_of(held) for _, held in folds]
+    if times_held.max() == 1:
+        products = sum(held_products, products_of(rows & (times_held == 0)))
+    else:
+        products = products_of(rows)
+    gram, gains, solvers = design.gram(rows), np.zeros(alphas.shape), []
+    for train, held in folds:
+        gap, sums = rows & ~train & ~held, (design.gram(held), held_products.pop(0))
+        train_sums = (
+            gram - sums[0] - design.gram(gap),
+            products - sums[1] - products_of(gap),
         )
+        fold_gains, solver = _fold_gains(train_sums, sums, alphas)
+        gains += fold_gains
+        solvers.append(solver)
+    choices = gains.argmax(axis=0)
+    weights = sum(solve(alphas[choices, np.arange(len(lags))]) for solve in solvers)
+    return gains.max(axis=0) / times_held.sum(), choices, weights.T / len(folds)
 
-    sets = _group_by_mask(observed)
-    parts = Parallel(n_jobs, prefer="threads")(map(delayed(of_neurons), sets))
-    return np.concatenate(parts, axis=2)[:, :, np.argsort(np.concatenate(sets))]
+
+def _solve(scatter: np.ndarray, products: np.ndarray, alphas: np.ndarray) -> np.ndarray:
+    """Return a row of weights for each column of `products`, at its own penalty."""
+    if not np.ptp(alphas):  # a Cholesky factor takes a tenth of the time
+        penalized = scatter.copy()
+        penalized[np.diag_indices_from(scatter)] += alphas[0]
+        with suppress(np.linalg.LinAlgError):
+            factor = np.linalg.cholesky(penalized)
+            pivots = factor.diagonal() ** 2
+            if pivots.min() > _MIN_PIVOT * pivots.max():
+                return cho_solve((factor.T, False), products, check_finite=False).T
+    values, basis = _eigenbasis(scatter)
+    return (basis.T @ products / (values + alphas)).T @ basis.T
 
 
 def fit_ridge(
-    design: Design,
-    Y: np.ndarray,
-    lags: np.ndarray,
-    alphas: np.ndarray,
-    groups: np.ndarray | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fit each neuron at its own lag and penalty, on every bin that it can use.
+    design: Design, Y: np.ndarray, alphas: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Fit each column of `Y` at its own penalty, on the rows where it is not NaN.
 
     Returns the weights, of shape (n_neurons, n_latents), and the predictions at
-    ``design.mean``. A neuron whose penalty is NaN gets no weights.
+    ``design.mean``. A neuron whose penalty is NaN gets no weights. Last comes how far
+    `rows` lie outside a neuron's own: the ratio of the variances, on each, of a fit
+    with next to no penalty.
     """
-    paired = shift_columns(Y, lags, groups)
-    observed = ~np.isnan(paired)
-    centered, offsets = center_observed(paired)
-    all_products = design.products(observed.any(axis=1), centered, np.array([0]))
-    coef = np.zeros((Y.shape[1], len(design.mean)))
-    fitted = np.flatnonzero(~np.isnan(alphas))
-    for columns in _group_by_mask(observed[:, fitted]):
+    observed, each = ~np.isnan(Y), np.arange(Y.shape[1])
+    centered, offsets = center_observed(Y)
+    all_products = design.products(observed.any(axis=1), centered, 0 * each, each)
+    coef, probes = np.zeros((2, len(each), len(design.mean)))
+    variances, fitted = np.zeros(len(each)), each[~np.isnan(alphas)]
+    for columns in group_by_mask(observed[:, fitted]):
         neurons = fitted[columns]
-        sums = design.gram(observed[:, neurons[0]].copy()), all_products[:, neurons]
-        z_mean, y_mean = _means(*sums)
-        scatter, products = _center(*sums, z_mean, y_mean)
-        values, basis = _eigenbasis(scatter)
-        coef[neurons] = (basis.T @ products / (values + alphas[neurons])).T @ basis.T
+        gram = design.gram(observed[:, neurons[0]].copy())
+        z_mean, y_mean = _means(gram, all_products[:, neurons])
+        scatter, products = _center(gram, all_products[:, neurons], z_mean, y_mean)
+        coef[neurons] = _solve(scatter, products, alphas[neurons])
         offsets[neurons] += y_mean - coef[neurons] @ z_mean
-    return coef, offsets
+        slight = 2 * _MIN_PIVOT * scatter.diagonal().max(keepdims=True)
+        probes[neurons] = probe = _solve(scatter, products, slight)
+        variances[neurons] = np.vecdot(probe @ scatter, probe) / gram[0, 0]
+    on_rows = np.vecdot(probes @ design.gram(rows)[1:, 1:], probes) / rows.sum()
+    return coef, offsets, divide(on_rows, variances)
 
 
 def row_space(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.ndimage import maximum_filter1d
+from sklearn.utils import gen_batches
 
 from rofl_sk._arrays import as_labels, check_same_rows
+from rofl_sk._moments import BLOCK_ROWS
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
 """For each fold, boolean masks of its training rows and its validation rows."""
@@ -54,12 +56,18 @@ def shift(
 
 
 def shift_columns(
-    Y: np.ndarray, lags: np.ndarray, groups: np.ndarray | None
+    Y: np.ndarray, lags: np.ndarray, groups: np.ndarray | None, fill: float = np.nan
 ) -> np.ndarray:
-    """Shift each column of `Y` by its own lag, filling with NaN."""
-    shifted = np.empty_like(Y)
-    for lag in np.unique(lags):
-        shifted[:, lags == lag] = shift(Y[:, lags == lag], lag, groups, np.nan)
+    """Do `shift` to each column of `Y`, by its own lag."""
+    shifted, bins = np.empty(Y.shape, Y.dtype), np.arange(len(Y))
+    distinct, which = np.unique(lags, return_inverse=True)
+    outside = np.array(
+        [shift(np.zeros(len(Y), bool), k, groups, True) for k in distinct]
+    )
+    for part in gen_batches(len(Y), BLOCK_ROWS):
+        sources = np.clip(bins[part, None] + lags, 0, len(Y) - 1)
+        shifted[part] = np.take_along_axis(Y, sources, axis=0)
+        shifted[part][outside[which, part].T] = fill
     return shifted
 
 
