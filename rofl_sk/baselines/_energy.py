@@ -20,7 +20,7 @@ from rofl_sk._optional import import_optional
 from rofl_sk._validation import PlainParamsMixin, check_number
 from rofl_sk.baselines._gabor import log_energy
 from rofl_sk.flow._retina import Window, check_origin, pixels_within
-from rofl_sk.flow._video_frames import MIN_SIDE, Frame, read_frames, to_grey
+from rofl_sk.flow._video_frames import MIN_SIDE, Frame, Video, to_grey
 from rofl_sk.gsm._luminance import check_range
 
 _EXTRA = "motion-energy"
@@ -102,7 +102,8 @@ class MotionEnergy(
     pixels_per_degree : float, default=20.0
         Used only with `fov`.
     frame_rate : float, default=30.0
-        Frames per second of an array. A file brings its own.
+        Frames per second of an array, a TIFF stack or a file that states no rate.
+        Any other file brings its own.
     resolution : int, default=64
         Frames are resized to this height before filtering.
     spatial_frequencies : sequence of float, default=(0, 2, 4, 8, 16)
@@ -113,6 +114,8 @@ class MotionEnergy(
         The length of a filter in seconds.
     verbose : int, default=1
         0 hides the progress bar.
+    use_timestamps : bool, default=True
+        False ignores a file's own clock, and spaces its frames by `frame_rate`.
 
     Attributes
     ----------
@@ -142,6 +145,8 @@ class MotionEnergy(
     [90.0, 2.0]
     """
 
+    use_timestamps = True  # for pickles that lack it
+
     def __init__(
         self,
         fov: float | None = None,
@@ -154,6 +159,7 @@ class MotionEnergy(
         temporal_frequencies: Sequence[float] = (0, 2, 4),
         duration: float = 2 / 3,
         verbose: int = 1,
+        use_timestamps: bool = True,
     ) -> None:
         self.fov = fov
         self.origin = origin
@@ -164,6 +170,7 @@ class MotionEnergy(
         self.temporal_frequencies = temporal_frequencies
         self.duration = duration
         self.verbose = verbose
+        self.use_timestamps = use_timestamps
 
     @atomic_fit
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -175,7 +182,7 @@ class MotionEnergy(
             raise ValueError(
                 "X is read twice, so pass a path or a list, not an iterator."
             )
-        frames = read_frames(X, self.frame_rate)
+        frames = Video(X, self.frame_rate, self.use_timestamps).read()
         self.frame_shape_ = next(frames).pixels.shape[:2]
         intervals = [frame.interval for frame in islice(frames, _FRAMES_FOR_RATE)]
         self.frame_rate_ = 1 / float(np.median(intervals or 1 / self.frame_rate))
@@ -198,7 +205,8 @@ class MotionEnergy(
         """
         check_is_fitted(self, "pyramid_")
         reach = self.pyramid_.definition.filter_temporal_width // 2
-        frames = read_frames(X, self.frame_rate, "Motion energy", self.verbose)
+        video = Video(X, self.frame_rate, self.use_timestamps)
+        frames = video.read("Motion energy", self.verbose)
         pictures = ((self._picture(f), f.time) for f in _check_brightness(frames))
         return _project(
             self.pyramid_, _on_clock(pictures, self.frame_rate_, reach), reach

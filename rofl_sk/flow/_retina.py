@@ -52,6 +52,15 @@ def _rotate(points: np.ndarray, rotations: np.ndarray) -> np.ndarray:
     return np.degrees(np.arctan2(turned[:, :2], turned[:, 2:]))
 
 
+def _integrate_grid(
+    maps: np.ndarray, y: np.ndarray, x: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """Do what `_integrate` does, but faster, for one showing's rows and columns."""
+    rows = np.diff(np.clip(y, low[0, 1, :, :1], high[0, 1, :, :1]))
+    columns = np.diff(np.clip(x, low[0, 0, :1].T, high[0, 0, :1].T))
+    return (np.abs(rows) @ maps @ columns.T)[:, None]
+
+
 def _integrate(
     maps: np.ndarray, y: np.ndarray, x: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
@@ -123,7 +132,8 @@ class Window:
         visible = known if motion.visible is None else known & motion.visible
         degrees = u * np.diff(motion.x), v * np.diff(motion.y)[:, None]
         maps, (low, high) = np.stack([known, visible, *degrees]), self._cells(before)
-        sums = _integrate(maps, motion.y, motion.x, low, high).swapaxes(0, 1)
+        integrate = _integrate_grid if before is None else _integrate
+        sums = integrate(maps, motion.y, motion.x, low, high).swapaxes(0, 1)
         filled = sums[:, 0] > (_SLIVER * self.spacing) ** 2
         means = sums[:, 1:] / np.where(filled[:, None], sums[:, :1], np.inf)
         means = np.array(list(map(fill_unknown, means, filled)))

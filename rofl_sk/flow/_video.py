@@ -1,6 +1,6 @@
 """Optic flow from a video, on a window in degrees and seconds."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, pairwise, starmap
@@ -12,10 +12,12 @@ from threadpoolctl import threadpool_limits
 
 from rofl_sk._arrays import list_names
 from rofl_sk._reporting import warn
+from rofl_sk._validation import check_number
 from rofl_sk.flow._gaze import Showings, wrong_length
 from rofl_sk.flow._retina import Window
-from rofl_sk.flow._video_estimators import DIS, UserEstimator
-from rofl_sk.flow._video_frames import Frame, count_frames, read_frames
+from rofl_sk.flow._video_cadence import Cadence
+from rofl_sk.flow._video_estimators import DefaultEstimator, UserEstimator
+from rofl_sk.flow._video_frames import Video
 from rofl_sk.flow._window import WindowTransformer
 
 
@@ -42,7 +44,8 @@ class VideoFlow(WindowTransformer):
     are read as they are needed, so a video of any length fits in memory.
 
     A file is read as a player shows it: by its own timestamps, upright, and with
-    square pixels. This needs the ``video`` extra.
+    square pixels. Timestamps that cannot be right get a warning or an error, which
+    names the cure. This needs the ``video`` extra.
 
     Parameters
     ----------
@@ -56,7 +59,8 @@ class VideoFlow(WindowTransformer):
     pixels_per_degree : float, default=20.0
         At the frame's centre.
     frame_rate : float, default=30.0
-        Frames per second of an array. A file brings its own.
+        Frames per second of an array, a TIFF stack or a file that states no rate.
+        Any other file brings its own.
     projection : {"linear", "tangent"}, default="linear"
         "linear" gives every degree the same number of pixels. "tangent" is a flat
         screen or a pinhole camera, where a degree takes more pixels off the centre.
@@ -64,10 +68,17 @@ class VideoFlow(WindowTransformer):
         ``estimator(previous, current)`` gets two whole frames, as uint8 RGB from a
         file and otherwise as they were given. It returns their flow, of shape
         (height, width, 2), in pixels with y down. NaN marks an unknown pixel, as in
-        :class:`DenseFlowWindow`. None uses OpenCV's dense inverse search (DIS),
-        and warns of the frames that it could not follow.
+        :class:`DenseFlowWindow`. None uses OpenCV's dense inverse search (DIS), or
+        the method of Lucas and Kanade for gratings and plaids, and warns of the frames
+        that it could not follow.
     verbose : int, default=1
         0 hides the progress bar.
+    use_timestamps : bool, default=True
+        False ignores a file's own clock, and spaces its frames by `frame_rate`.
+    content_rate : float, default=None
+        The frames per second of footage that was padded to a higher rate by repeating
+        frames. Speeds then follow this rate, and a repeat keeps the flow before it.
+        None warns of repeats.
 
     See Also
     --------
@@ -86,6 +97,10 @@ class VideoFlow(WindowTransformer):
     array([ 0., 15., 15.], dtype=float32)
     """
 
+    # For pickles that lack them.
+    use_timestamps = True
+    content_rate: float | None = None
+
     def __init__(
         self,
         size: int = 17,
@@ -97,6 +112,8 @@ class VideoFlow(WindowTransformer):
         projection: str = "linear",
         estimator: Callable[[np.ndarray, np.ndarray], Any] | None = None,
         verbose: int = 1,
+        use_timestamps: bool = True,
+        content_rate: float | None = None,
     ) -> None:
         self.size = size
         self.fov = fov
@@ -106,6 +123,8 @@ class VideoFlow(WindowTransformer):
         self.projection = projection
         self.estimator = estimator
         self.verbose = verbose
+        self.use_timestamps = use_timestamps
+        self.content_rate = content_rate
 
     def transform(self, X: Any, *, gaze: ArrayLike | None = None) -> np.ndarray:
         """Estimate the flow.
@@ -113,8 +132,8 @@ class VideoFlow(WindowTransformer):
         Parameters
         ----------
         X : path, or frames of shape (n, height, width) or (n, height, width, 3)
-            The video. Frames may come from any iterable, have row 0 at the top, and
-            may be in any unit of brightness.
+            A video file, a TIFF stack or frames. Frames may come from any iterable,
+            have row 0 at the top, and may be in any unit of brightness.
         gaze : array-like of shape (n, 2) or (n_showings, n, 2), default=None
             Where the eye looked at the onset of each frame, in degrees right of and
             above the frame's centre. The window moves with it, and the eye's velocity
@@ -134,7 +153,8 @@ class VideoFlow(WindowTransformer):
     def frame_times(self, X: Any) -> np.ndarray:
         """Return the onset of each frame of the video `X`, in seconds from 0."""
         self._window()
-        return np.array([frame.time for frame in read_frames(X, self.frame_rate)])
+        video = Video(X, self.frame_rate, self.use_timestamps)
+        return np.array([frame.time for frame in video.read()])
 
     def _window(self) -> Window:
         if self.estimator is not None and not callable(self.estimator):
@@ -142,46 +162,49 @@ class VideoFlow(WindowTransformer):
                 "estimator must be None or a function of (previous, current) frames; "
                 f"got {self.estimator!r}."
             )
+        if self.content_rate is not None:
+            check_number(self.content_rate, "content_rate", 0, strict=True)
         return super()._window()
 
-    def _fields(self, video: Any, showings: Showings) -> Iterator[np.ndarray]:
+    def _fields(self, X: Any, showings: Showings) -> Iterator[np.ndarray]:
+        video = Video(X, self.frame_rate, self.use_timestamps)
         window, gaze = showings.window, showings.gaze
         n_showings, n_samples = (1, 0) if gaze is None else gaze.shape[:2]
-        if n_samples and (n := count_frames(video, n_samples)) not in (None, n_samples):
+        if n_samples and (n := video.count(n_samples)) not in (None, n_samples):
             raise wrong_length(n_samples, n)
-        frames = read_frames(video, self.frame_rate, "Estimating flow", self.verbose)
+        frames = video.read("Estimating flow", self.verbose)
         first = next(frames)
         shape = first.pixels.shape
         showings.show(shape)
         method = (
-            DIS(showings, shape)
+            DefaultEstimator(showings, shape)
             if self.estimator is None
-            else UserEstimator(self.estimator, window, shape)
+            else UserEstimator(self.estimator, window, shape, video.is_file)
         )
 
-        def estimate(previous: Frame, current: Frame) -> tuple[Any, ...]:
-            return *method.estimate(previous.pixels, current.pixels), current.interval
+        def estimate(previous: tuple, current: tuple) -> tuple[Any, ...]:
+            return *method.estimate(previous[0], current[0]), current[1]
 
         prepared = (
-            frame._replace(pixels=method.prepare(frame.pixels))
+            (method.prepare(frame.pixels), frame.interval)
             for frame in chain([first], frames)
         )
         steps = _in_threads(estimate, pairwise(prepared), method.n_threads)
-        i, lost = 0, []
+        i, faults, cadence = 0, defaultdict(list), Cadence(self.content_rate)
         yield np.zeros((n_showings, 2, *window.shape))
-        for i, (motion, is_lost, interval) in enumerate(steps, start=1):
+        for i, (motion, fault, interval) in enumerate(steps, start=1):
             if i == n_samples:
                 raise wrong_length(n_samples, "more")
-            if is_lost:
-                lost.append(i)
+            if fault:
+                faults[fault].append(i)
+            motion = cadence.follow(motion, interval, bool(fault))
             yield showings.step(i - 1, motion, interval)[0]
         if i + 1 < n_samples:
             raise wrong_length(n_samples, i + 1)
-        if lost:
+        cadence.report()
+        for fault, rows in faults.items():
             warn(
-                f"The flow is unreliable in {len(lost)} of {i + 1} rows "
-                f"({list_names(lost)}){' of each showing' * (n_showings > 1)}, since "
-                "it does not turn the frame before into that frame. Causes are a cut, "
-                "flicker, noise or very fast motion. Leave those rows out, or pass "
-                "another estimator."
+                f"The flow is unreliable in {len(rows)} of {i + 1} rows "
+                f"({list_names(rows)}){' of each showing' * (n_showings > 1)}, since "
+                f"{fault}."
             )

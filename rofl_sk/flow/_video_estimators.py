@@ -1,7 +1,8 @@
 """Estimators of the dense flow between two frames."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,34 +10,71 @@ from rofl_sk._optional import import_optional
 from rofl_sk.flow._frames import check_frame
 from rofl_sk.flow._gaze import Showings
 from rofl_sk.flow._retina import Motion, Window, pixels_within
+from rofl_sk.flow._video_contrast import to_bytes
 from rofl_sk.flow._video_frames import MIN_SIDE, to_grey
+from rofl_sk.flow._video_masks import (
+    has_slope,
+    near_detail,
+    outline,
+    widen,
+    without_rim,
+)
+from rofl_sk.flow._video_periodic import find_wavelength, is_too_fine, slowest_flow
+from rofl_sk.flow._video_search import Search
 
 _MARGIN = 0.25  # of fov: kept around the window, so that what leaves it is followed
 _WORKING_SIDE = 256  # pixels: a smaller crop loses fast motion, and a larger is slow
+_ANTI_ALIAS = 0.4  # pixels: without this blur, small dots move in jumps once shrunk
 _MAX_THREADS = 4  # more would wait for the decoder
 _PIXELS_PER_CELL = 12  # fine grids shrink no further than this
-# Correlations after warping. Unrelated pictures reach 0.5, since DIS finds look-alikes.
-_GOOD_MATCH, _CLEAR_GAIN, _POOR_MATCH = 0.95, 0.03, 0.6
-_SLIGHT_MISFIT = 0.002
-_SHADING_SIDE = 25  # pixels: detail is what a mean over this many leaves out
-_DETAIL_SIDE = 37  # pixels: flow is kept within a box of this side around any detail
-_CODEC_NOISE = 3  # grey levels
-_ROUNDING = 2e-6  # of the brightness: what shrinking leaves on a blank screen
-_STRIPES = 0.15  # a grating's mean slope along its stripes is below this of that across
+_LINE_STEP = 16  # pixels
+_ANY_MOTION, _CLEAR_MOTION = 0.02, 0.25  # pixels
+_DOT_SIDE = 17  # pixels: a search's flow is kept half this far past the last detail
+_LEAST_AREA = 24**2  # pixels: a smaller stimulus is mostly rim
+_FAINT_CHANGE = 0.2  # grey levels, on average: a fixation point changes less
+# An outline's overlap between frames. An aperture stays, and an object may not.
+_SAME_OUTLINE, _STILL_OUTLINE = 0.75, 0.98
+_AT_RIM = 0.7  # of the change: more there is an edge that only grazes an aperture
+_POOR_FIT = 0.05  # of a periodic picture's variance
+
+UNEXPLAINED = (
+    "it does not turn the frame before into that frame. Causes are a cut, flicker, "
+    "noise or very fast motion. Leave those rows out, or pass another estimator"
+)
+TOO_SMALL = (
+    "the stimulus is too small: under 27 pixels wide once the frames are shrunk, or "
+    "under one cycle. Lower fov, or pass its true motion to UniformMotion"
+)
+TOO_FINE = (
+    "the pattern is too fine for the size to which frames are shrunk. Lower fov or "
+    "raise size, until a cycle spans a quarter of a cell"
+)
 
 
-def _along_stripes(picture: np.ndarray) -> np.ndarray | None:
-    """Return the unit vector along a grating's stripes, or None for other pictures."""
-    down, right = np.gradient(picture.astype(np.float32))
-    gradients = np.stack([right.ravel(), down.ravel()])
-    _, axes = np.linalg.eigh(gradients @ gradients.T)
-    along, across = np.abs(axes.T @ gradients).sum(axis=1)
-    return None if along > _STRIPES * across else axes[:, 0]
+class Shrunk(NamedTuple):
+    """The grey crop of a frame at the working size."""
+
+    pixels: np.ndarray
+    lines: tuple[np.ndarray, ...]  # some rows and some columns, before shrinking
 
 
-class DIS:
-    """OpenCV's dense inverse search (Kroeger et al. 2016), wherever a window goes.
+def _shows_little(
+    pair: np.ndarray, stimulus: np.ndarray, inside: np.ndarray, is_still: bool
+) -> bool:
+    """Tell whether a stimulus changes, but shows too little to tell its motion by."""
+    area = stimulus.sum()
+    if area > stimulus.size / 2:
+        return False
+    change = np.ptp(pair, axis=0)
+    total = change[stimulus].sum()
+    is_grazed = is_still and total - change[inside].sum() > _AT_RIM * total
+    return total > _FAINT_CHANGE * area and (area < _LEAST_AREA or is_grazed)
 
+
+class DefaultEstimator:
+    """Dense inverse search or, for periodic patterns, the slowest flow that fits.
+
+    It works on a shrunken crop that holds the window wherever the gaze takes it.
     `n_threads` pairs of frames may be estimated at once.
     """
 
@@ -56,107 +94,88 @@ class DIS:
         n_cells = max(window.shape) + 2 * margin / window.spacing
         limit = max(_WORKING_SIDE, _PIXELS_PER_CELL * n_cells)
         zoom = min(1, limit / max(p.stop - p.start for p in crop(*window.extent(None))))
+        self._zoom = zoom
         self._crop = crop(*showings.extent())
         sides = [part.stop - part.start for part in self._crop]
         self._shape = [max(MIN_SIDE, round(zoom * side)) for side in sides]
-        self._grid = np.dstack(list(np.indices(self._shape, np.float32))[::-1])
+        self._search = Search(self._shape)
         self._y, self._x = (
             np.interp(np.linspace(part.start, part.stop, n + 1), np.arange(len(e)), e)
             for part, n, e in zip(self._crop, self._shape, edges, strict=True)
         )
 
-    def prepare(self, pixels: np.ndarray) -> np.ndarray:
-        """Return the grey crop at the working size."""
-        grey = to_grey(pixels[self._crop])
-        area = self._cv2.INTER_AREA
-        return self._cv2.resize(grey, self._shape[::-1], interpolation=area)
+    def prepare(self, pixels: np.ndarray) -> Shrunk:
+        cv2, grey = self._cv2, to_grey(pixels[self._crop])
+        blur = _ANTI_ALIAS * math.sqrt(1 / self._zoom**2 - 1)
+        smooth = cv2.GaussianBlur(grey, (0, 0), blur) if blur else grey
+        small = cv2.resize(smooth, self._shape[::-1], interpolation=cv2.INTER_AREA)
+        return Shrunk(small, (grey[::_LINE_STEP].copy(), grey.T[::_LINE_STEP].copy()))
 
-    def estimate(
-        self, previous: np.ndarray, current: np.ndarray
-    ) -> tuple[Motion, bool]:
-        """Return the flow, and whether it fails to explain the change of frame."""
-        # DIS takes bytes. Stretching each pair to fill them suits frames in any unit.
-        pair = np.stack([previous, current])
-        if np.ptp(pair) < _ROUNDING * np.abs(pair).max():
-            pair[:] = 0
-        pair = np.rint((pair - pair.min()) / (np.ptp(pair) or 1) * 255).astype(np.uint8)
-        visible = self._has_texture(pair[0]) & self._has_texture(pair[1])
-        if not visible.any():
-            return Motion(np.zeros_like(self._grid), self._y, self._x, visible), False
-        flow = self._search(*pair)
-        match = self._match(pair, flow)
-        if match < _GOOD_MATCH:
-            # DIS searches nearby. Fast motion needs a start from the dominant shift.
-            shift, _ = self._cv2.phaseCorrelate(*pair.astype(np.float32))
-            x, y = np.rint(shift).astype(int)
-            unmoved = np.roll(pair[1], (-y, -x), axis=(0, 1))
-            second = self._search(pair[0], unmoved) + np.array([x, y], np.float32)
-            if (better := self._match(pair, second)) > match + _CLEAR_GAIN:
-                flow, match = second, better
-        if (stripes := _along_stripes(pair[0])) is not None:
-            flow, stripes = self._across(stripes, pair, flow, visible)
-        motion = Motion(visible[..., None] * flow, self._y, self._x, visible, stripes)
-        return motion, match < _POOR_MATCH
+    def estimate(self, previous: Shrunk, current: Shrunk) -> tuple[Motion, str | None]:
+        """Return the flow, and why it is unreliable if it is."""
+        pair, *others = to_bytes(previous.pixels, current.pixels)
+        motion, fault = self._estimate(pair)
+        if fault and others:  # what was clipped may be all that moves
+            second, second_fault = self._estimate(others[0])
+            moves = np.abs(second.flow).max() > _CLEAR_MOTION
+            if moves and second_fault != UNEXPLAINED:
+                motion, fault = second, second_fault
+        if any(map(is_too_fine, previous.lines, current.lines, 2 * [self._zoom])):
+            fault = TOO_FINE
+        return motion, fault
 
-    def _across(
-        self, stripes: np.ndarray, pair: np.ndarray, flow: np.ndarray, seen: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Drop the flow along stripes, which DIS makes up, unless their ends show it.
-
-        Bars fit clearly better with one shift along them. A grating does not, and its
-        stripes are returned too, with y up.
-        """
-        along = flow @ stripes
-        across = flow - along[..., None] * stripes
-        shifted = across + np.median(along[seen]) * stripes
-        without, with_shift = (1 - self._match(pair, f) for f in (across, shifted))
-        if without > 2 * with_shift + _SLIGHT_MISFIT:
-            return flow, None
-        return across, stripes * [1, -1]
-
-    def _search(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        cv2 = self._cv2  # its searches hold buffers, so threads cannot share one
-        search = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-        search.setFinestScale(0)  # `prepare` does the shrinking
-        search.setPatchStride(4)
-        search.setGradientDescentIterations(8)
-        return search.calc(first, second, None)
-
-    def _has_texture(self, picture: np.ndarray) -> np.ndarray:
-        """Return where there is detail. DIS makes up motion on a blank or a sky."""
-        cv2, near = self._cv2, np.ones((_SHADING_SIDE, _SHADING_SIDE), np.uint8)
-        detail = cv2.absdiff(picture, cv2.blur(picture, near.shape)) > _CODEC_NOISE
-        # A very coarse grating is as smooth as a sky, but steeper.
-        steep = cv2.morphologyEx(picture, cv2.MORPH_GRADIENT, near) > _SHADING_SIDE
-        box = np.ones((_DETAIL_SIDE, _DETAIL_SIDE), np.uint8)
-        return cv2.dilate((detail | steep).astype(np.uint8), box) > 0
-
-    def _match(self, pair: np.ndarray, flow: np.ndarray) -> float:
-        """Correlate the first frame with the second, moved back along the flow."""
-        target = self._grid + flow
-        inside = (target >= 0) & (target <= self._grid[-1, -1])
-        mask = (inside[..., 0] & inside[..., 1]).astype(np.uint8)
-        moved = self._cv2.remap(pair[1], target, None, self._cv2.INTER_LINEAR)
-        return float(np.nan_to_num(self._cv2.computeECC(pair[0], moved, mask)))
+    def _estimate(self, pair: np.ndarray) -> tuple[Motion, str | None]:
+        visible = near_detail(pair[0]) & near_detail(pair[1])
+        first, second = map(outline, pair)
+        stimulus = first | second
+        overlap = (first & second).sum() / max(1, stimulus.sum())
+        inside = visible & without_rim(stimulus)
+        is_in_place = overlap > _SAME_OUTLINE
+        wavelength = find_wavelength(pair[0], inside) if is_in_place else None
+        is_small = _shows_little(pair, stimulus, inside, overlap > _STILL_OUTLINE)
+        if wavelength:
+            visible &= stimulus
+            flow, misfit, stripes = slowest_flow(pair, inside, wavelength)
+            is_lost = misfit > _POOR_FIT
+            # Part of a cycle will do only for one sinusoid.
+            is_sine = stripes is not None and has_slope(pair[0])[inside].mean() > 0.5
+            if 2 * wavelength**2 > inside.sum() and not is_sine:
+                is_small |= bool(np.abs(flow).max() > _ANY_MOTION)
+        else:
+            visible &= widen(stimulus, _DOT_SIDE)
+            flow, is_lost, stripes = np.zeros((*self._shape, 2)), False, None
+            if visible.any():
+                flow, is_lost, stripes = self._search(pair, visible)
+        upward = None if stripes is None else stripes * [1, -1]
+        motion = Motion(visible[..., None] * flow, self._y, self._x, visible, upward)
+        return motion, TOO_SMALL if is_small else UNEXPLAINED if is_lost else None
 
 
 class UserEstimator:
-    """A function of two whole frames, behind the same methods as `DIS`."""
+    """A function of two whole frames, behind the same methods as the default."""
 
     n_threads = 1  # it may hold state, or a GPU
 
     def __init__(
-        self, function: Callable[..., Any], window: Window, shape: tuple[int, ...]
+        self,
+        function: Callable[..., Any],
+        window: Window,
+        shape: tuple[int, ...],
+        wants_bytes: bool,
     ) -> None:
-        self._function = function
+        self._function, self._wants_bytes = function, wants_bytes
         self._y, self._x = window.pixel_edges(shape)
 
     def prepare(self, pixels: np.ndarray) -> np.ndarray:
+        if self._wants_bytes and pixels.ndim == 2:
+            return np.dstack([pixels] * 3)
         return pixels.copy()  # contiguous, and safe from a source that reuses a buffer
 
     def estimate(
         self, previous: np.ndarray, current: np.ndarray
-    ) -> tuple[Motion, bool]:
+    ) -> tuple[Motion, str | None]:
+        if self._wants_bytes and current.dtype != np.uint8:
+            previous, current = to_bytes(previous, current)[0]
         flow = self._function(previous, current.copy())  # `current` is used again
         flow = check_frame(flow, "the estimator's flow")
         if flow.shape[:2] != current.shape[:2]:
@@ -164,4 +183,4 @@ class UserEstimator:
                 f"The estimator must return flow of shape {(*current.shape[:2], 2)}, "
                 f"in the frames' own pixels; got {flow.shape}."
             )
-        return Motion(flow, self._y, self._x), False
+        return Motion(flow, self._y, self._x), None

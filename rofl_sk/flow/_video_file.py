@@ -4,19 +4,36 @@ FFmpeg is made to play whatever it can, so it conceals damage and stops in silen
 where a file is cut off. Here both are errors.
 """
 
-from collections import deque
+import errno
+import re
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
-from fractions import Fraction
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rofl_sk._optional import import_optional
 from rofl_sk._paths import readable_path
+from rofl_sk.flow._video_clock import Timing
 
-_FINE_TICK = Fraction(1, 1000)  # s: a coarser clock counts frames, and rounds nothing
+_SUFFIXES = (".avi", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".ts", ".webm")
+_SERIES_OF_PICTURES = ("_pipe", "image2", "mpjpeg")  # FFmpeg gives them 25 Hz
+_GIF_DELAY = re.compile(rb"\x21\xf9\x04.(?!\0\0)...\0", re.DOTALL)
+_LAST_BYTES = {"gif": b";", "apng": b"IEND\xaeB`\x82"}
+_TRANSPORT_PACKETS = (188, 192, 204)  # bytes
+# Values of AVColorSpace. FFmpeg converts no others, such as YCgCo, to RGB.
+_CONVERTIBLE = (0, 1, 2, 4, 5, 6, 7, 9)
+
+
+class Contents(NamedTuple):
+    """What a file's packets show without being decoded."""
+
+    n_pictures: int
+    n_skipped: int  # packets before the first key frame, which cannot be decoded
+    timing: Timing
 
 
 def _damaged(path: Path, reason: str) -> ValueError:
@@ -30,6 +47,7 @@ def _video_stream(path: Path) -> Iterator[Any]:
     path = readable_path(path)
     # Before version 19, PyAV fails on a title that is not UTF-8 unless it is told.
     is_strict = int(av.__version__.partition(".")[0]) < 19
+    is_video = path.suffix.lower() in _SUFFIXES
     try:
         with av.open(
             str(path.absolute()),
@@ -38,10 +56,17 @@ def _video_stream(path: Path) -> Iterator[Any]:
         ) as container:
             stream = container.streams.best("video")
             if stream is None or stream.codec_context is None:
-                raise _damaged(path, "it has no video stream that FFmpeg can decode")
+                if not (container.streams and any(p.size for p in container.demux())):
+                    raise _damaged(path, "it holds no packets")
+                raise ValueError(f"{path} has no video that FFmpeg has a decoder for.")
+            is_video = True
             yield stream
     except av.FFmpegError as error:
-        raise _damaged(path, error.strerror) from error
+        # Matroska's reader calls a header that ends early an error of input.
+        is_invalid = isinstance(error, av.InvalidDataError | EOFError)
+        if is_video and (is_invalid or error.errno == errno.EIO):
+            raise _damaged(path, error.strerror) from error
+        raise ValueError(f"FFmpeg cannot read {path}: {error.strerror}.") from error
 
 
 @contextmanager
@@ -59,64 +84,95 @@ def _logged_errors() -> Iterator[list[tuple[int, str, str]]]:
         log.set_skip_repeated(skips)
 
 
-def count_packets(path: Path) -> int:
-    """Count the coded pictures without decoding them, and refuse a file that lost any.
+def _ends_early(path: Path, kind: str, start: int, stop: int) -> bool:
+    """Tell by its last packet's bytes whether a file that states no length is cut."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        file.seek(max(0, size - 64 if kind in _LAST_BYTES else stop))
+        rest = file.read(64)
+    if kind in _LAST_BYTES:
+        return not rest.rstrip(b"\0\r\n").endswith(_LAST_BYTES[kind])
+    if kind == "mpegts":
+        return all((size - start) % n and size % n for n in _TRANSPORT_PACKETS)
+    if "mp4" in kind:  # a fragment begins, and brings no packet
+        return rest[4:8] == b"moof"
+    return kind == "yuv4mpegpipe" and stop < size
+
+
+def _invents_stamps(path: Path, form: Any) -> bool:
+    """Tell whether FFmpeg makes up the timestamps of a file in this format."""
+    if form.name == "gif":  # it takes a delay of 0, or none, for 0.1 s
+        with path.open("rb") as file:
+            return not _GIF_DELAY.search(file.read(2**20))
+    bare = import_optional("av.format", "video").Flags.no_timestamps.value
+    return bool(form.flags & bare) or form.name.endswith(_SERIES_OF_PICTURES)
+
+
+def _timing(path: Path, stream: Any, stamps: array, n_pictures: int) -> Timing:
+    def stated(*rates: Any) -> tuple[float, ...]:
+        return tuple(float(rate) for rate in rates if rate)
+
+    if (
+        _invents_stamps(path, stream.container.format)
+        or len(stamps) < max(n_pictures, 1)
+        or min(stamps) == max(stamps)
+    ):
+        return Timing(rates=stated(stream.codec_context.framerate))
+    rates = stream.codec_context.framerate, stream.guessed_rate, stream.average_rate
+    return Timing(np.sort(stamps), float(stream.time_base), stated(*rates))
+
+
+def scan_file(path: Path) -> Contents:
+    """Read the packets without decoding them, and refuse a file that lost any.
 
     Each kind of file shows a loss in its own way: MP4 lists its pictures, AVI states
     its length, and the reader of Matroska logs what it had to skip.
     """
     with _logged_errors() as errors, _video_stream(path) as stream:
-        kind = stream.container.format.name
-        count = last = longest_step = 0
-        for packet in stream.container.demux(stream):
+        kind, stamps = stream.container.format.name, array("q")
+        count = n_hidden = last = longest_step = 0
+        first_key, end = None, (0, 0)
+        for packet in stream.container.demux():
+            if packet.pos is not None:
+                end = max(end, (packet.pos, packet.pos + packet.size))
+            if packet.stream is not stream or not packet.size:
+                continue
             if packet.is_corrupt:
                 raise _damaged(path, f"picture {count} is incomplete")
-            count += packet.size > 0
+            if first_key is None and packet.is_keyframe:
+                first_key, n_hidden, stamps = count, count, array("q")
+            count += 1
+            n_hidden += packet.is_discard
+            stamp = packet.dts if kind == "avi" else packet.pts
+            if stamp is not None and not packet.is_discard:
+                stamps.append(stamp)
             if packet.dts is not None:
                 last, longest_step = packet.dts, max(longest_step, packet.dts - last)
         if (
             ("mp4" in kind and count < len(stream.index_entries))
             or (kind == "avi" and last + longest_step < stream.frames)
             or ("matroska" in kind and any(source == kind for _, source, _ in errors))
+            or _ends_early(path, kind, *end)
         ):
             raise _damaged(path, f"pictures are missing, and only {count} are left")
-    if count < 2:
-        raise _damaged(path, "it holds fewer than two pictures")
-    return count
+        count -= n_hidden
+        return Contents(count, first_key or 0, _timing(path, stream, stamps, count))
 
 
-def _pictures(path: Path, stream: Any) -> Iterator[tuple[Any, int]]:
-    """Yield each decoded picture and its timestamp, in the order of showing."""
+def _pictures(path: Path, stream: Any, n_skipped: int) -> Iterator[Any]:
+    """Yield each decoded picture, in the order of showing."""
     codec = stream.codec_context
-    codec.options = {"err_detect": "crccheck+bitstream+buffer+explode"}
+    # H.264 marks what it conceals, and would explode on a sound file that starts in an
+    # open group of pictures.
+    checks = "crccheck+bitstream+buffer" + "+explode" * (codec.name != "h264")
+    codec.options = {"err_detect": checks}
     codec.thread_count = 1  # threads lose the decoder's errors
-    # AVI stores only the order of decoding. Pictures are shown at those same times.
-    is_reordered = stream.container.format.name == "avi" and codec.has_b_frames
-    stored: deque[int] = deque()
-    for packet in stream.container.demux(stream):
-        if is_reordered:
-            stored.append(packet.dts)
-        for picture in packet.decode():
+    packets = (packet for packet in stream.container.demux(stream) if packet.size)
+    for packet in chain(islice(packets, n_skipped, None), [None]):
+        for picture in codec.decode(packet):
             if picture.is_corrupt:
                 raise _damaged(path, "a picture is corrupt")
-            stamp = stored.popleft() if stored else picture.pts
-            if stamp is None:
-                raise ValueError(
-                    f"{path} has no timestamps, as in a bare stream. Put it in an MP4 "
-                    "or MKV file, or pass its frames with frame_rate."
-                )
-            yield picture, stamp
-
-
-def _interval(ticks: int, stream: Any) -> Fraction:
-    """Return a step of the clock in seconds, without the rounding of its timestamps.
-
-    Matroska keeps whole milliseconds, so 120 Hz is stored as steps of 8 and 9.
-    """
-    tick, rate = stream.time_base, stream.guessed_rate
-    if rate and tick <= _FINE_TICK and abs(ticks * tick - 1 / rate) < tick:
-        return 1 / rate
-    return ticks * tick
+            yield picture
 
 
 def _orientation(path: Path, picture: Any) -> np.ndarray:
@@ -138,20 +194,28 @@ def _upright(pixels: np.ndarray, signs: np.ndarray) -> np.ndarray:
     return (pixels if signs[0, 0] else pixels.swapaxes(0, 1))[::y_step, ::x_step]
 
 
-def decode_file(path: Path) -> Iterator[tuple[np.ndarray, float, float]]:
-    """Yield upright RGB frames, with seconds since the first and since the last."""
+def _pixels(picture: Any, stretch: float, converter: Any) -> np.ndarray:
+    """Return uint8 RGB or, if that would lose depth, uint16 grey or RGB."""
+    parts, layout = picture.format.components, "rgb24"
+    if sum(p.bits for p in parts) > 8 if picture.format.is_bayer else parts[0].bits > 8:
+        layout = "gray16le" if len(parts) < 3 else "rgb48le"
+    # Another matrix gives wrong hues, and the right luma.
+    matrix = None if picture.colorspace in _CONVERTIBLE else "ITU601"
+    width = round(picture.width * stretch)
+    options = {"format": layout, "src_colorspace": matrix, "threads": 1}
+    return converter.reformat(picture, width, picture.height, **options).to_ndarray()
+
+
+def decode_file(path: Path, n_skipped: int) -> Iterator[tuple[np.ndarray, int | None]]:
+    """Yield upright frames with square pixels, and any timestamps that they have."""
     with _video_stream(path) as stream:
-        stretch = stream.sample_aspect_ratio or 1  # makes the pixels square
-        first = last = 0
-        for i, (picture, stamp) in enumerate(_pictures(path, stream)):
+        stretch = float(stream.sample_aspect_ratio or 1)
+        converter = import_optional("av.video.reformatter", "video").VideoReformatter()
+        # AVI stores only the order of decoding. Pictures are shown at those same times.
+        is_avi = stream.container.format.name == "avi"
+        is_reordered = is_avi and stream.codec_context.has_b_frames
+        for i, picture in enumerate(_pictures(path, stream, n_skipped)):
             if i == 0:
-                signs, first = _orientation(path, picture), stamp
-            elif stamp <= last:
-                raise _damaged(path, f"its timestamps do not rise at frame {i}")
-            pixels = picture.to_ndarray(
-                width=round(picture.width * stretch), format="rgb24"
-            )
-            time = float((stamp - first) * stream.time_base)
-            interval = float(_interval(stamp - last, stream)) if i else 0.0
-            yield _upright(pixels, signs), time, interval
-            last = stamp
+                signs = _orientation(path, picture)
+            stamp = None if is_reordered else picture.dts if is_avi else picture.pts
+            yield _upright(_pixels(picture, stretch, converter), signs), stamp

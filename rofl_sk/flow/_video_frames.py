@@ -1,8 +1,7 @@
 """The frames of a video file or an array, upright and with their times."""
 
 import os
-from collections.abc import Iterable, Iterator, Sized
-from itertools import starmap
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,10 @@ import numpy as np
 from rofl_sk._arrays import as_array
 from rofl_sk._paths import as_path
 from rofl_sk._reporting import progress
-from rofl_sk.flow._video_file import count_packets, decode_file
+from rofl_sk._validation import check_option
+from rofl_sk.flow._video_clock import Clock, file_clock
+from rofl_sk.flow._video_file import decode_file, scan_file
+from rofl_sk.flow._video_tiff import SUFFIXES, count_pages, decode_tiff
 
 MIN_SIDE = 16  # pixels
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
@@ -35,45 +37,62 @@ def to_grey(pixels: np.ndarray) -> np.ndarray:
     return values @ _LUMA if values.ndim == 3 else values
 
 
-def count_frames(video: Any, expected: int) -> int | None:
-    """Count the frames, or return None for an iterator.
+class Video:
+    """A path or frames, to be read in order.
 
-    A file is decoded only if it does not hold the `expected` number of coded pictures.
+    `n_frames` is None for an iterator, and a decoder may give fewer than it counts.
     """
-    if not is_path(video):
-        return len(video) if isinstance(video, Sized) else None
-    if count_packets(as_path(video)) == expected:
-        return expected
-    return sum(1 for _ in decode_file(as_path(video)))
 
-
-def read_frames(
-    video: Any, frame_rate: float, description: str = "", verbose: int = 0
-) -> Iterator[Frame]:
-    """Yield frames of one shape from a path, or from frames shown at `frame_rate`."""
-    total: int | None
-    frames: Iterator[Frame]
-    if is_path(video):
-        path = as_path(video)
-        total, frames = count_packets(path), starmap(Frame, decode_file(path))
-    elif isinstance(video, Iterable):
-        total = len(video) if isinstance(video, Sized) else None
-        frames = _array_frames(video, frame_rate)
-    else:
-        raise TypeError(f"A video is a path, or frames; got {type(video).__name__}.")
-    shape = None
-    with progress(None, description, verbose, total=total, unit="frame") as bar:
-        for i, frame in enumerate(frames):
-            shape = shape or frame.pixels.shape
-            if frame.pixels.shape != shape:
-                raise ValueError(
-                    f"The frames change shape from {shape} to {frame.pixels.shape} at "
-                    f"frame {i}. Transform each part on its own."
+    def __init__(self, source: Any, frame_rate: float, use_timestamps: bool) -> None:
+        check_option(use_timestamps, "use_timestamps", [True, False, 0, 1])
+        self._clock = Clock(frame_rate)
+        self._decode: Callable[[], Iterable[tuple[np.ndarray, int | None]]]
+        self.is_file = is_path(source)
+        if not self.is_file:
+            if not isinstance(source, Iterable):
+                raise TypeError(
+                    f"A video is a path, or frames; got {type(source).__name__}."
                 )
-            yield frame
-            bar.update()
-    if shape is None:
-        raise ValueError("The video holds no frames.")
+            self.n_frames = len(source) if isinstance(source, Sized) else None
+            self._decode = lambda: _unstamped(source)
+            return
+        path = as_path(source)
+        if path.suffix.lower() in SUFFIXES:
+            n_frames = count_pages(path)
+            self._decode = lambda: _unstamped(decode_tiff(path))
+        else:
+            n_frames, n_skipped, timing = scan_file(path)
+            self._decode = lambda: decode_file(path, n_skipped)
+            if use_timestamps and n_frames > 1:
+                self._clock = file_clock(path, timing, frame_rate)
+        if n_frames < 2:
+            raise ValueError(
+                f"{path} holds fewer than two pictures. Read a series of single "
+                "pictures into frames, and pass those."
+            )
+        self.n_frames = n_frames
+
+    def count(self, expected: int) -> int | None:
+        """Return `n_frames` if it is as `expected`, and otherwise make sure of it."""
+        if self.is_file and self.n_frames != expected:
+            return sum(1 for _ in self._decode())
+        return self.n_frames
+
+    def read(self, description: str = "", verbose: int = 0) -> Iterator[Frame]:
+        """Yield frames of one shape. Call it once."""
+        shape, options = None, {"total": self.n_frames, "unit": "frame"}
+        with progress(None, description, verbose, **options) as bar:
+            for i, (pixels, stamp) in enumerate(self._decode()):
+                shape = shape or pixels.shape
+                if pixels.shape != shape:
+                    raise ValueError(
+                        f"The frames change shape from {shape} to {pixels.shape} at "
+                        f"frame {i}. Transform each part on its own."
+                    )
+                yield Frame(pixels, *self._clock.next(stamp))
+                bar.update()
+        if shape is None:
+            raise ValueError("The video holds no frames.")
 
 
 def _check_pixels(frame: Any, i: int) -> np.ndarray:
@@ -100,6 +119,5 @@ def _check_pixels(frame: Any, i: int) -> np.ndarray:
     return pixels
 
 
-def _array_frames(video: Any, frame_rate: float) -> Iterator[Frame]:
-    for i, frame in enumerate(video):
-        yield Frame(_check_pixels(frame, i), i / frame_rate, 1 / frame_rate if i else 0)
+def _unstamped(frames: Iterable[Any]) -> Iterator[tuple[np.ndarray, None]]:
+    return ((_check_pixels(frame, i), None) for i, frame in enumerate(frames))

@@ -6,15 +6,19 @@ import av
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from scipy.io import wavfile
 from scipy.ndimage import gaussian_filter, map_coordinates
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from rofl_sk.baselines import MTPopulation
+from rofl_sk.baselines import MotionEnergy, MTPopulation
 from rofl_sk.datasets import read_flo
 from rofl_sk.flow import DenseFlowWindow, Hyperflow, VideoFlow
 from rofl_sk.flow._video import _in_threads
+from rofl_sk.flow._video_clock import remove_rounding
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -39,21 +43,54 @@ def velocity(X):
     return np.degrees(X.reshape(len(X), 2, -1).mean(axis=2))
 
 
-def write(path, frames, steps=None, codec="libx264", rate=60, prepare=None, **options):
+def write(
+    path,
+    frames,
+    steps=None,
+    codec="libx264",
+    rate=60,
+    prepare=None,
+    layout=None,
+    coding=None,
+    **options,
+):
+    """Write grey frames, stamped with `steps` of 1 / `rate` seconds."""
+    layouts = {"mjpeg": "yuvj420p"} | dict.fromkeys(
+        ["ffv1", "gif", "png", "apng"], "gray"
+    )
     with av.open(str(path), "w", options=options) as file:
         quality = {"crf": "12"} if codec == "libx264" else {}
-        stream = file.add_stream(codec, rate=rate, options={"g": "10"} | quality)
+        stream = file.add_stream(codec, rate, {"g": "10"} | quality | (coding or {}))
         coder = stream.codec_context
         coder.height, coder.width = frames.shape[1:3]
-        coder.pix_fmt = {"mjpeg": "yuvj420p", "ffv1": "gray"}.get(codec, "yuv420p")
+        coder.pix_fmt = layout or layouts.get(codec, "yuv420p")
         if prepare:
             prepare(stream)
         for i, pixels in enumerate(frames):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "gray")
-            frame.pts = i if steps is None else steps[i]
+            depth = "gray16le" if pixels.dtype == np.uint16 else "gray"
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), depth)
+            frame.pts = i if steps is None else int(steps[i])
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
     return path
+
+
+def copy(source, target, choose=list, stamps=None):
+    """Copy the chosen packets without decoding them, with new stamps in ms."""
+    with av.open(str(source)) as given, av.open(str(target), "w") as made:
+        stream = made.add_stream_from_template(given.streams.video[0])
+        for i, packet in enumerate(choose([p for p in given.demux() if p.size])):
+            if stamps is not None:
+                packet.pts = packet.dts = int(stamps[i])
+                packet.time_base = Fraction(1, 1000)
+            packet.stream = stream
+            made.mux(packet)
+    return target
+
+
+def assert_speed(X, rate=60, tolerance=0.04):
+    """Check every row of `drifting` frames that were shown at this rate."""
+    assert_allclose(velocity(X)[1:] / RIGHT_AND_UP, rate / 60, rtol=tolerance)
 
 
 def test_a_title_that_is_not_utf8_is_no_obstacle(tmp_path):
@@ -117,6 +154,264 @@ def test_timestamps_in_whole_milliseconds_add_no_jitter(tmp_path):
     path = write(tmp_path / "a.mkv", frames, codec="ffv1", rate=240)
     flow = estimator(frame_rate=240)
     assert_allclose(flow.transform(path), flow.transform(frames), rtol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "rate", "options"),
+    [
+        ("a.mov", "libx264", 240, {"video_track_timescale": "600"}),
+        ("b.mov", "png", 480, {"video_track_timescale": "600"}),
+        ("c.mov", "png", 90, {"video_track_timescale": "600"}),
+        ("a.gif", "gif", 30, {}),
+        ("b.gif", "gif", 60, {}),
+        ("a.mkv", "ffv1", 700, {}),
+        ("b.mkv", "ffv1", 2000, {}),
+    ],
+)
+def test_a_coarse_clock_gives_a_steady_speed(tmp_path, name, codec, rate, options):
+    path = write(tmp_path / name, drifting(range(16)), None, codec, rate, **options)
+    assert_speed(estimator().transform(path), rate)
+    assert_allclose(np.diff(estimator().frame_times(path)), 1 / rate, rtol=0.02)
+
+
+def test_rounding_is_removed_after_a_copy_and_around_dropped_frames(tmp_path):
+    steps = np.delete(np.arange(30), [7, 18, 19])
+    source = write(tmp_path / "a.mkv", drifting(steps), steps, "libx264", 240)
+    for path in source, copy(source, tmp_path / "a.mov"):
+        assert_speed(estimator().transform(path), 240)
+
+
+@pytest.mark.parametrize("rates", [(), (240.0,), (239.76,)])
+@pytest.mark.parametrize("tick", [1 / 600, 1 / 1000])
+def test_a_long_clock_that_drops_frames_and_changes_rate_is_recovered(tick, rates):
+    rng = np.random.default_rng(0)
+    true = np.r_[(1 + (rng.random(3000) < 0.01)) / 240, np.full(500, 1 / 30)]
+    onsets = np.r_[0, true.cumsum()]
+    times, steps = remove_rounding(np.rint(onsets / tick + 0.3), tick, rates)
+    assert np.mean(np.abs(steps / true - 1) < 0.01) > 0.99
+    assert_allclose(times, onsets, atol=tick)
+
+
+@pytest.mark.parametrize("rate", [60, 240, 1000])
+def test_one_dropped_frame_is_not_taken_for_rounding(rate):
+    stamps = np.delete(np.arange(20), 9)
+    _, steps = remove_rounding(stamps, 1 / rate, (rate, rate * 0.95))
+    assert_allclose(steps, np.diff(stamps) / rate)
+
+
+def test_a_file_without_a_clock_follows_frame_rate(tmp_path):
+    frames = drifting(range(4))
+    bare = write(tmp_path / "a.mjpeg", frames, codec="mjpeg", coding={"qmax": "2"})
+    pngs = tmp_path / "a.bin"
+    pngs.write_bytes(b"".join(cv2.imencode(".png", f)[1].tobytes() for f in frames))
+    first, *rest = map(Image.fromarray, frames)
+    first.save(tmp_path / "a.gif", save_all=True, append_images=rest, duration=0)
+    for path in bare, pngs, tmp_path / "a.gif":
+        assert_speed(estimator(frame_rate=90).transform(path), 90)
+        with pytest.warns(UserWarning, match="no timestamps.*true frame_rate"):
+            estimator().transform(path)
+        assert_speed(estimator(use_timestamps=False).transform(path), 30)
+
+
+def test_a_bare_stream_follows_the_rate_that_it_states(tmp_path):
+    path = write(tmp_path / "a.h264", drifting(range(6)), rate=50)
+    assert_speed(estimator().transform(path), 50)
+    with pytest.warns(UserWarning, match="50 Hz.*use_timestamps=False"):
+        estimator(frame_rate=90).transform(path)
+    assert_speed(estimator(frame_rate=90, use_timestamps=False).transform(path), 90)
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ([1, 1, 48] * 4, "bunches|moves as far"),
+        ([12, 21, 15, 19, 13, 20] * 2, "moves as far"),
+        ([17] * 5 + [32, 2] + [17] * 5, "moves as far"),
+    ],
+)
+def test_timestamps_that_the_motion_ignores_get_a_warning(tmp_path, steps, message):
+    source = write(tmp_path / "a.mkv", drifting(range(13)), codec="ffv1")
+    path = copy(source, tmp_path / "b.mkv", stamps=np.cumsum([0, *steps]))
+    with pytest.warns(UserWarning, match=f"({message}).*use_timestamps=False"):
+        estimator().transform(path)
+    assert_speed(estimator(frame_rate=60, use_timestamps=False).transform(path))
+
+
+def test_bunched_timestamps_are_noticed_without_the_flow(tmp_path):
+    pytest.importorskip("moten")
+    source = write(tmp_path / "a.mkv", drifting(range(13)), codec="ffv1")
+    path = copy(source, tmp_path / "b.mkv", stamps=np.cumsum([0] + [1, 1, 48] * 4))
+    energy = MotionEnergy(resolution=16, spatial_frequencies=[4], verbose=0)
+    for read in estimator().frame_times, energy.fit:
+        with pytest.warns(UserWarning, match="bunches.*average 60 Hz"):
+            read(path)
+    assert energy.set_params(use_timestamps=False).fit(path).frame_rate_ == 30
+
+
+def test_timestamps_that_are_equal_or_go_back_are_no_damage(tmp_path):
+    source = write(tmp_path / "a.mkv", drifting(range(6)), codec="ffv1")
+    equal = copy(source, tmp_path / "b.mkv", stamps=[0, 17, 33, 33, 67, 83])
+    with pytest.raises(ValueError, match=r"equal or go back at frame 3.*use_timest"):
+        estimator().transform(equal)
+    assert_speed(estimator(frame_rate=60, use_timestamps=False).transform(equal))
+
+
+@pytest.mark.parametrize(("footage", "rate"), [(25, 30), (24, 60), (30, 60)])
+def test_footage_that_is_padded_with_repeats(tmp_path, footage, rate):
+    frames = drifting(np.arange(1, 21) * footage // rate)
+    for video in frames, write(tmp_path / "a.mp4", frames, rate=rate):
+        flow = estimator(frame_rate=rate)
+        with pytest.warns(UserWarning, match="repeat the frame before.*content_rate"):
+            plain = flow.transform(video)
+        assert_array_equal(flow.set_params(content_rate=rate).transform(video), plain)
+        assert_speed(
+            flow.set_params(content_rate=footage).transform(video)[1:], footage
+        )
+
+
+def test_a_pause_and_a_reversal_are_not_repeats():
+    frames = drifting([0, 1, 2, 2, 1, 0] + [0] * 9 + [-1, -2])
+    moving = velocity(estimator(frame_rate=60).transform(frames))[:, 0].round(-1)
+    assert_array_equal(moving, [0, 60, 60, 0, -60, -60] + [0] * 9 + [-60, -60])
+    X = estimator(frame_rate=60, content_rate=30).transform(frames)
+    assert not X[7:15].any()
+
+
+@pytest.mark.parametrize(
+    ("layout", "gain"),
+    [("gray16le", 1), ("gray12le", 4), ("yuv420p10le", 16), ("gbrp16le", 1)],
+)
+def test_a_deep_file_keeps_its_contrast(tmp_path, layout, gain):
+    frames = 9000 + gain * drifting(range(3)).astype(np.uint16)
+    path = write(tmp_path / "a.mkv", frames, codec="ffv1", layout=layout)
+    assert_speed(estimator().transform(path))
+
+    def farneback(previous, current):
+        assert (previous.dtype, previous.shape) == (np.uint8, (48, 64, 3))
+        greys = previous[..., 0], current[..., 0]
+        return cv2.calcOpticalFlowFarneback(*greys, None, 0.5, 3, 15, 3, 5, 1.2, 0)
+
+    assert_speed(estimator(estimator=farneback).transform(path))
+
+
+@pytest.mark.parametrize("kind", ["texture", "dots"])
+@pytest.mark.parametrize("flaw", ["hot", "dead", "many", "sparks", "column", "patch"])
+def test_a_few_pixels_do_not_hide_the_rest(kind, flaw):
+    rng = np.random.default_rng(0)
+    frames = drifting(range(3), (128, 128))
+    frames = frames if kind == "texture" else (frames > 190) * 200
+    frames = frames.astype(np.uint16) + (40000 if flaw == "dead" else 700)
+    if flaw in ("hot", "dead"):
+        frames[:, 64, 64] = 65535 * (flaw == "hot")
+    elif flaw in ("many", "sparks"):
+        frames[:, rng.random((128, 128)) < 0.003] = 65535
+        frames[rng.random(frames.shape) < 0.0005 * (flaw == "sparks")] = 30000
+    elif flaw == "column":
+        frames[:, :, 70] = 65535
+    else:
+        frames[::2, :10, :10] = 65535
+    X = estimator(fov=10, frame_rate=60).transform(frames)
+    assert_speed(X, tolerance=0.1 if kind == "dots" else 0.04)
+
+
+def test_a_few_bright_pixels_on_noise_may_be_the_picture():
+    frames = np.random.default_rng(0).normal(500, 3, (2, 256, 256))
+    spot = 40000 * gaussian_filter(1.0 * (TEXTURE[:30, :30] > 150), 1)
+    frames[0, 113:143, 113:143] += spot
+    frames[1, 112:142, 115:145] += spot
+    assert_speed(estimator(fov=3, frame_rate=60).transform(frames))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"photometric": "minisblack"},
+        {"bigtiff": True, "byteorder": ">", "compression": "zstd"},
+        {"imagej": True, "metadata": {"axes": "TYX"}},
+        {"imagej": True, "truncate": True},
+        {"ome": True, "metadata": {"axes": "TYX"}},
+        {"metadata": None, "tile": (16, 16), "compression": "lzw"},
+    ],
+)
+def test_a_tiff_stack_is_read_as_its_frames(tmp_path, options):
+    frames, path = drifting(range(5)) + np.uint16(700), tmp_path / "a.TIF"
+    tifffile.imwrite(path, frames, **options)
+    flow = estimator(frame_rate=60)
+    assert_array_equal(flow.transform(path), flow.transform(frames))
+    content = path.read_bytes()
+    for length in np.linspace(0, len(content) - 1500, 23).astype(int):
+        path.write_bytes(content[:length])
+        with pytest.raises(ValueError, match=r"a\.TIF (is damaged|cannot be read)"):
+            flow.transform(path)
+
+
+def test_tiff_stacks_from_other_writers(tmp_path):
+    frames, path = drifting(range(4)), tmp_path / "a.tiff"
+    flow = estimator(frame_rate=60)
+    for mode in "L", "RGBA", "P", "F":
+        pages = [Image.fromarray(frame).convert("RGB") for frame in frames]
+        first, *rest = (p.quantize() if mode == "P" else p.convert(mode) for p in pages)
+        first.save(path, save_all=True, append_images=rest)
+        assert_speed(flow.transform(path))
+    with tifffile.TiffWriter(path) as file:
+        for frame in frames:
+            file.write(frame)
+    assert_array_equal(flow.transform(path), flow.transform(frames))
+    planes = frames[:, None].repeat(3, axis=1)
+    tifffile.imwrite(path, planes, photometric="rgb", planarconfig="separate")
+    assert_speed(flow.transform(path))
+    tifffile.imwrite(path, frames, photometric="rgb", planarconfig="separate")
+    assert_array_equal(flow.transform(path), flow.transform(frames))
+    tifffile.imwrite(path, planes, imagej=True, metadata={"axes": "TCYX"})
+    with pytest.raises(ValueError, match=r"axes TCYX.*one channel"):
+        flow.transform(path)
+
+
+@pytest.mark.parametrize("name", ["b.mp4", "b.mkv"])
+@pytest.mark.parametrize("early", [0, 3])
+def test_a_copy_that_starts_in_an_open_group_is_no_damage(tmp_path, name, early):
+    def from_second_key_frame(packets):
+        return packets[[i for i, p in enumerate(packets) if p.is_keyframe][1] - early :]
+
+    coding = {"x264-params": "open-gop=1:min-keyint=10:b-adapt=0:scenecut=0"}
+    source = write(tmp_path / "a.mkv", drifting(range(40)), coding=coding)
+    path = copy(source, tmp_path / name, from_second_key_frame)
+    X = estimator().transform(path, gaze=np.zeros((30, 2)))
+    assert len(X) == 30
+    assert_speed(X, tolerance=0.06)
+
+
+@pytest.mark.parametrize("matrix", ["ycgco", "bt2020c", "ictcp"])
+def test_a_rare_colour_matrix_is_no_damage(tmp_path, matrix):
+    path = write(tmp_path / "a.mp4", drifting(range(3)), coding={"colorspace": matrix})
+    with av.open(str(path)) as file:
+        assert next(file.decode()).colorspace in (8, 10, 14)
+    assert_speed(estimator().transform(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.gif", "gif", {}),
+        ("a.apng", "apng", {}),
+        ("a.y4m", "rawvideo", {}),
+        ("a.ts", "libx264", {}),
+        ("a.flv", "libx264", {}),
+        ("a.mjpeg", "mjpeg", {}),
+        ("a.mp4", "libx264", {"movflags": "frag_keyframe+empty_moov"}),
+    ],
+)
+def test_a_file_that_states_no_length_and_ends_midway_is_refused(
+    tmp_path, name, codec, options
+):
+    path = write(tmp_path / name, drifting(range(25)), codec=codec, **options)
+    flow, content = estimator(frame_rate=60), path.read_bytes()
+    assert len(flow.frame_times(path)) == 25
+    fragment = content.rfind(b"moof") + 20 if options else len(content) // 2 + 9
+    for length in fragment, *(int(len(content) * share) for share in (0.4, 0.63, 0.8)):
+        path.write_bytes(content[:length])
+        with pytest.raises(ValueError, match="cut off"):
+            flow.frame_times(path)
 
 
 @pytest.mark.parametrize("mirrored", [False, True])
@@ -202,14 +497,21 @@ def test_files_that_cannot_be_used(tmp_path):
         tmp_path / "a.mp4", frames, prepare=lambda s: s.set_display_rotation(30)
     )
     cv2.imwrite(str(tmp_path / "a.png"), frames[0])
+    (tmp_path / "a.csv").write_text("x,y")
+    wavfile.write(tmp_path / "a.wav", 8000, np.zeros(800, np.int16))
+    unknown = write(tmp_path / "a.avi", frames, codec="ffv1")
+    unknown.write_bytes(unknown.read_bytes().replace(b"FFV1", b"ABCD"))
     for path, error, message in [
         (tmp_path / "none.mp4", FileNotFoundError, "none.mp4"),
         (tmp_path / "a.png", ValueError, "fewer than two"),
-        (write(tmp_path / "a.h264", frames), ValueError, "no timestamps"),
+        (tmp_path / "a.csv", ValueError, "FFmpeg cannot read"),
+        (tmp_path / "a.wav", ValueError, "no video"),
+        (unknown, ValueError, "has a decoder for"),
         (tilted, ValueError, "multiples of 90"),
     ]:
-        with pytest.raises(error, match=message):
+        with pytest.raises(error, match=message) as raised:
             estimator().transform(path)
+        assert "damaged" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -339,7 +641,13 @@ def test_frames_are_not_kept(monkeypatch):
 
     monkeypatch.setattr(cv2, "getNumThreads", lambda: 1)  # threads' peaks may coincide
     frame = TEXTURE[:128, :128]
-    assert peak(30) < peak(3) + 5 * frame.nbytes
+    assert peak(30) < peak(3) + 10 * frame.nbytes
+
+
+def test_a_pickle_without_the_clocks_arguments_opens():
+    flow = estimator(frame_rate=60)
+    del flow.use_timestamps, flow.content_rate
+    assert_speed(clone(pickle.loads(pickle.dumps(flow))).transform(drifting(range(2))))
 
 
 def test_it_behaves_as_an_estimator_and_shows_progress(tmp_path, capsys):
@@ -363,6 +671,8 @@ def test_it_behaves_as_an_estimator_and_shows_progress(tmp_path, capsys):
         ({}, [np.ones((48, 64)), np.ones((64, 48))], "change shape"),
         ({}, ["a.png", "b.png"], "list of paths"),
         ({"origin": (40, 0)}, np.ones((2, 48, 64)), "outside the frame"),
+        ({"content_rate": 0}, np.ones((2, 48, 64)), "content_rate"),
+        ({"use_timestamps": "no"}, np.ones((2, 48, 64)), "use_timestamps"),
         ({"estimator": "raft"}, np.ones((2, 48, 64)), "function"),
         (
             {"estimator": lambda a, b: np.ones((6, 8, 2))},

@@ -1,0 +1,67 @@
+"""Bring pictures of any depth to the bytes that estimators of flow take."""
+
+import numpy as np
+
+from rofl_sk._optional import import_optional
+
+_FEW = 0.02  # the share of the pixels, at each end, that may be outliers
+_FAR = 3  # outliers count if they stretch the range of the rest this many times
+_HEADROOM = 0.25  # of that range, kept on each side
+_ROUNDING = 2e-6  # of the brightness: what shrinking leaves on a blank screen
+_CHANGE = 0.02  # of a pixel's contrast: one that changes less is still
+_SAMPLES, _ENOUGH = 2**15, 50  # pixels to look at; moving ones to judge by
+
+
+def _before_gap(deviations: np.ndarray) -> np.ndarray:
+    """Leave out the largest deviations, if a wide gap parts them from most others."""
+    upper = np.sort(np.abs(deviations))[len(deviations) * 3 // 4 :]
+    limits = upper[:-1][upper[1:] > _FAR * upper[:-1]]
+    return deviations[np.abs(deviations) <= limits[0]] if len(limits) else deviations
+
+
+def _usual_range(pair: np.ndarray) -> tuple[float, float]:
+    """Return a range that holds all but a few pixels, and most of those that move.
+
+    Sparse dots are few too, but they change, unlike a stuck pixel. And they are in both
+    frames, unlike a flash.
+    """
+    values = pair.reshape(2, -1)[:, :: pair.size // _SAMPLES | 1]
+    middle, ends = np.median(values), [_FEW, 1 - _FEW]
+    contrast = np.abs(values - middle)
+    changes = np.abs(values[1] - values[0]) > _CHANGE * contrast
+    moving = changes & (contrast > _ROUNDING * abs(middle))
+    if moving.sum(axis=1).min() < _ENOUGH:
+        return 0, 0
+    bulks = (_before_gap(v[m] - middle) for v, m in zip(values, moving, strict=True))
+    lows, highs = middle + np.transpose([np.quantile(bulk, ends) for bulk in bulks])
+    low, high = np.quantile(values, ends)
+    return float(min(low, lows.max())), float(max(high, highs.min()))
+
+
+def _stretch(pair: np.ndarray, low: float, high: float) -> np.ndarray:
+    return np.rint((pair.clip(low, high) - low) / (high - low) * 255).astype(np.uint8)
+
+
+def to_bytes(previous: np.ndarray, current: np.ndarray) -> list[np.ndarray]:
+    """Stretch two frames alike to fill the bytes, and return them as one array.
+
+    If a few pixels lie far from the rest, there are two such arrays. The first clips
+    them, and mends those that are stuck. The second is for when they are the picture.
+    """
+    pair = np.stack([previous, current]).astype(np.float32, copy=False)
+    least, most = pair.min(), pair.max()
+    if most - least <= _ROUNDING * max(most, -least):
+        return [np.zeros(pair.shape, np.uint8)]
+    whole, (low, high) = _stretch(pair, least, most), _usual_range(pair)
+    if (
+        high - low <= _ENOUGH * _ROUNDING * abs(high)
+        or _FAR * (high - low) > most - least
+    ):
+        return [whole]
+    room = _HEADROOM * (high - low)
+    low, high = max(least, low - room), min(most, high + room)
+    clipped = _stretch(pair, low, high)
+    stuck = ((pair < low) | (pair > high)).all(axis=0)
+    for picture in clipped:
+        picture[stuck] = import_optional("cv2", "video").medianBlur(picture, 5)[stuck]
+    return [clipped, whole]
