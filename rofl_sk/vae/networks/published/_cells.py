@@ -49,6 +49,23 @@ class Expand(NormalizedConv):
         return F.conv_transpose2d(x, kernel, self.bias, groups=self.groups)
 
 
+class Enlarge(nn.Upsample):
+    """Enlarge square maps by nearest neighbour.
+
+    torch.compile turns the usual gradient into a scatter, and torch 2.13 can read its
+    result before it is written. So a compiled step takes products with zeros and ones.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling():
+            return super().forward(x)
+        identity = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+        pick = super().forward(identity[None])[0].T
+        wide = pick @ x.permute(0, 2, 3, 1)
+        tall = pick @ wide.flatten(2)
+        return tall.unflatten(2, wide.shape[2:]).permute(0, 3, 1, 2)
+
+
 class SqueezeExcite(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -110,4 +127,4 @@ def up_cell(channels: int, size: int, n_convs: int) -> nn.Sequential:
     """Enlarge the map to `size`, and halve the channels."""
     half = channels // 2
     cell = Cell(channels, half, n_convs, NormalizedConv(channels, half, 1))
-    return nn.Sequential(nn.Upsample(size), cell)
+    return nn.Sequential(Enlarge(size), cell)

@@ -15,6 +15,7 @@ from rofl_sk.vae.networks._hierarchy import (
     soft_clamp,
 )
 from rofl_sk.vae.networks.published._cells import (
+    Enlarge,
     Expand,
     NormalizedConv,
     down_cell,
@@ -127,7 +128,7 @@ def _head(layout: Layout) -> nn.Sequential:
     if layout.legacy:
         enlarge = up_cell(2 * channels, layout.size, n_convs)
     else:
-        enlarge = up_cell(2 * channels, side, n_convs).append(nn.Upsample(layout.size))
+        enlarge = up_cell(2 * channels, side, n_convs).append(Enlarge(layout.size))
     cells = plain_cells(channels, layout.post_cells - 1, n_convs)
     return nn.Sequential(enlarge, *cells, nn.Conv2d(channels, 2, 3, padding=1))
 
