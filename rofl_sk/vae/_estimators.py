@@ -49,10 +49,12 @@ class CNVAETransformer(BaseVAE):
     precision : {"auto", "float32", "bfloat16"}, default="auto"
         The precision of training. "auto" takes bfloat16 only on hardware that has
         it. Every other method works in float32.
-    compile : bool or "auto", default="auto"
-        Whether to train through ``torch.compile``. "auto" does so on a GPU, for 20,000
-        steps or more and no `max_time` under 20 minutes. Compiling does not count
-        against `max_time`. If it fails, training goes on uncompiled, with a warning.
+    compile : bool, "auto" or "graph", default="auto"
+        Whether to train through ``torch.compile`` and, on a GPU, to replay the step as
+        a CUDA graph. "graph" only replays. "auto" does both on a GPU, for 20,000
+        steps or more and no `max_time` under 20 minutes, and replays any `fit` of the
+        published network. Neither counts against `max_time`. If one fails, training
+        goes on without it, with a warning. See :ref:`GPUs <gpus>`.
     distributed : bool, default=False
         Share each batch among the processes of torch's default process group. Each
         process calls `fit` with the same `X`, and ends with the same model.

@@ -1,7 +1,9 @@
 """Devices, precision and compiling. A GPU is stood in for by mocks and "meta"."""
 
+import threading
 from copy import deepcopy
 from functools import partial
+from itertools import count
 from unittest.mock import Mock
 
 import numpy as np
@@ -16,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 from rofl_sk import CNVAETransformer, _validation
 from rofl_sk.vae import Recipe
 from rofl_sk.vae.networks import FAMILIES, make_blueprint
+from rofl_sk.vae.networks.published._cells import Enlarge
 from rofl_sk.vae.training import _hardware, _net, _plan, _step, _train
 from rofl_sk.vae.training._data import Fields
 from rofl_sk.vae.training._feed import Feed
@@ -71,6 +74,28 @@ def test_data_kept_on_the_device_give_the_same_model(X, fitted, monkeypatch):
     assert_array_equal(clone(fitted).fit_transform(X), fitted.transform(X))
 
 
+def test_data_too_large_for_the_device_are_pinned_ahead_of_it(X, fitted, monkeypatch):
+    pinned, threads, sent = [], set(), []
+
+    def pin(batch):
+        pinned.append(batch)
+        threads.add(threading.current_thread())
+        return Mock(wraps=batch, __len__=lambda _: 32, to=send)
+
+    def send(device, non_blocking=False):
+        sent.append((device, non_blocking))
+
+    network, plan = fitted.net_.module_, fitted.net_.plan_
+    expected = list(Feed(Fields(X), network, plan, 0).epoch(1, 0, 0))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
+    monkeypatch.setattr(Feed, "_noise", lambda self, n, step: (n, step))
+    feed = Feed(Fields(X), network, plan._replace(device=CUDA), 0)
+    assert [noise for _, noise in feed.epoch(1, 1, 7)] == [(32, 7), (32, 8)]
+    assert_array_equal(pinned, [flow for flow, *_ in expected[1:]])
+    assert sent == [(CUDA, True)] * 2
+    assert threading.current_thread() not in threads
+
+
 @pytest.mark.parametrize("name", ["fast", "general", "paper"])
 def test_the_step_is_one_graph_that_compiles_once(name, X, tiny_paper, monkeypatch):
     settings = tiny_paper if name == "paper" else {"architecture": name}
@@ -89,6 +114,16 @@ def test_the_step_is_one_graph_that_compiles_once(name, X, tiny_paper, monkeypat
     traced = vae.set_params(compile=True).fit(X[:8]).history_["loss"]
     assert len(graphs) == 1
     assert_allclose(traced, plain, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("side", "size"), [(1, 2), (3, 5), (4, 8), (8, 17), (16, 17)])
+def test_a_compiled_step_enlarges_maps_as_torch_does(side, size, monkeypatch):
+    x = torch.arange(6.0 * side**2).view(2, 3, side, side).requires_grad_()
+    expected = torch.nn.Upsample(size)(x)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    found = Enlarge(size)(x)
+    assert_array_equal(found.detach(), expected.detach())
+    assert_array_equal(*(torch.autograd.grad(y, x, y)[0] for y in (found, expected)))
 
 
 def test_a_missing_gpu_stops_a_fit_but_not_a_fitted_model(X, fitted):
@@ -190,8 +225,10 @@ def test_only_a_long_run_on_a_gpu_is_compiled(settings, endless, expected, monke
         assert plan.compile == (expected and device == CUDA)
 
 
-@pytest.mark.parametrize("stage", ["wrapping", "forwards", "backwards"])
+@pytest.mark.parametrize("stage", ["wrapping", "forwards", "backwards", 2, 5])
 def test_training_goes_on_where_compiling_fails(stage, X, fitted, monkeypatch):
+    steps = count(1)
+
     def fail(at, *_):
         if at == stage:
             raise RuntimeError("Cannot find a working triton installation")
@@ -199,8 +236,10 @@ def test_training_goes_on_where_compiling_fails(stage, X, fitted, monkeypatch):
     def compile(function, **options):
         def compiled(*inputs):
             fail("forwards")
+            fail(next(steps))
             loss, terms = function(*inputs)
-            function.__self__.network.features_a.weight.register_hook(once)
+            if stage == "backwards":
+                function.__self__.network.features_a.weight.register_hook(once)
             return loss, terms
 
         fail("wrapping")

@@ -94,15 +94,19 @@ class Fields:
         for chunk in _chunks(self.array):
             self._resident[chunk] = self.take(chunk)
 
+    @property
+    def is_resident(self) -> bool:
+        return self._resident is not None
+
     def indices(self, order: np.ndarray) -> Tensor:
         """Return `order` where the fields are, so that no step waits for a copy."""
         home = "cpu" if self._resident is None else self._resident.device
         return torch.tensor(order, device=home)
 
-    def batch(self, rows: Tensor, device: torch.device) -> Tensor:
-        """Return the fields for one row of `indices`."""
+    def batch(self, rows: Tensor) -> Tensor:
+        """Return the fields for one row of `indices`, on the device that holds them."""
         if self._resident is None:
-            return self.take(rows.numpy(), device)
+            return self.take(rows.numpy())
         return self._resident.index_select(0, rows)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
@@ -24,7 +25,7 @@ def step_seed(seed: int, step: int, rank: int, stream: int) -> int:
     return int(np.random.SeedSequence([seed, step, rank, stream]).generate_state(1)[0])
 
 
-def one_ahead(tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
+def one_ahead(tasks: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
     """Yield the result of each task, while a second thread works on the next."""
     threads = (torch.get_num_threads(),)  # each thread has a count of its own
     with ThreadPoolExecutor(1, "rofl_sk", torch.set_num_threads, threads) as helper:
@@ -84,7 +85,7 @@ class Feed:
         )
 
     def _inputs(self, rows: Tensor, step: int) -> Inputs:
-        flow, measured = self.fields.batch(rows, self.plan.device), []
+        flow, measured = self.fields.batch(rows), []
         if self.kept:
             self._keep(step + 1)
             measured = [kept.index_select(0, rows) for kept in self.kept]
@@ -92,11 +93,24 @@ class Feed:
             measured = [*self.network._measure(flow)]
         return flow, self._noise(len(flow), step), *measured
 
+    def _pinned(self, rows: Tensor) -> Tensor:
+        return self.fields.batch(rows).pin_memory()
+
+    def _send(self, order: Tensor, step: int) -> Iterator[Inputs]:
+        """Gather batches ahead of a GPU, in memory whose copy need not be awaited."""
+        batches = one_ahead(partial(self._pinned, rows) for rows in order)
+        with closing(batches):
+            for i, flow in enumerate(batches, step):
+                sent = flow.to(self.plan.device, non_blocking=True)
+                yield sent, self._noise(len(flow), i)
+
     def epoch(self, epoch: int, done: int, step: int) -> Generator[Inputs, None, None]:
         """Yield the inputs that follow `done` batches of an epoch, from this `step`."""
         order = self.fields.indices(self._order(epoch)[done:])
         tasks = (partial(self._inputs, rows, step + i) for i, rows in enumerate(order))
-        if self.measures and self.plan.spare_thread:
+        if self.plan.device.type != "cpu" and not self.fields.is_resident:
+            yield from self._send(order, step)
+        elif self.measures and self.plan.spare_thread:
             yield from one_ahead(tasks)
         else:
             yield from (task() for task in tasks)

@@ -200,9 +200,9 @@ class VAENet(NeuralNet):
                     if self._finished():
                         break
                     self.notify("on_batch_begin", batch=batch, training=True)
-                    compiling = compute.loss is None
+                    setting_up = compute.will_set_up
                     step = self.train_step(batch, compute=compute, inputs=inputs)
-                    if compiling:  # which does not count against max_time
+                    if setting_up:  # compiling does not count against max_time
                         start = time.perf_counter() - clock.seconds
                     self._tick(time.perf_counter() - start)
                     self.notify("on_batch_end", batch=batch, training=True, **step)

@@ -15,6 +15,8 @@ Settings = dict[str, Any]
 
 # Compiling takes minutes, which only a long run on a GPU earns back.
 _STEPS_TO_COMPILE, _SECONDS_TO_COMPILE = 20_000, 1_200
+# Their steps are thousands of small kernels, so even a short run gains from a graph.
+_BOUND_BY_LAUNCHES = ("paper", "separable")
 
 
 class Plan(NamedTuple):
@@ -32,6 +34,8 @@ class Plan(NamedTuple):
     compile: bool
     distributed: bool
     spare_thread: bool  # whether the caller allows torch more than one
+    # Pickled models hold a plan as a tuple, so new fields come last, with a default.
+    capture: bool = False  # as a CUDA graph
 
     @property
     def rank(self) -> int:
@@ -61,7 +65,7 @@ def _check_settings(settings: Settings) -> None:
         if settings.get(name) is not None:
             check_number(settings[name], name, low, **options)
     check_option(settings["precision"], "precision", PRECISIONS)
-    check_option(settings["compile"], "compile", ["auto", True, False])
+    check_option(settings["compile"], "compile", ["auto", "graph", True, False])
     if settings["distributed"] and not (dist.is_available() and dist.is_initialized()):
         raise ValueError(
             "distributed=True needs a process group. Start the script with torchrun, "
@@ -72,6 +76,21 @@ def _check_settings(settings: Settings) -> None:
 def _uses_bfloat16(precision: str, recipe: Recipe, device: torch.device) -> bool:
     precision = recipe.precision if precision == "auto" else precision
     return has_bfloat16(device) if precision == "auto" else precision == "bfloat16"
+
+
+def _can_capture(device: torch.device, distributed: bool) -> bool:
+    return device.type == "cuda" and not distributed
+
+
+def _wants_capture(settings: Settings, compiled: bool, endless: bool) -> bool:
+    """Whether the step is to be replayed, where it can be.
+
+    That would silently freeze any Python state, so a user's network has to ask for it.
+    """
+    choice, architecture = settings["compile"], settings["architecture"]
+    if choice == "auto" and architecture in _BOUND_BY_LAUNCHES:
+        return not endless
+    return choice == "graph" or (compiled and isinstance(architecture, str))
 
 
 def make_plan(settings: Settings, recipe: Recipe, n: int, endless: bool) -> Plan:
@@ -87,10 +106,11 @@ def make_plan(settings: Settings, recipe: Recipe, n: int, endless: bool) -> Plan
     if epochs is None and max_time == math.inf:
         epochs = recipe._default_epochs(steps_per_epoch)
     max_steps = math.inf if epochs is None else int(epochs) * steps_per_epoch
-    compiled = settings["compile"]
-    if compiled == "auto":
+    compiled = settings["compile"] not in ("graph", False)
+    if settings["compile"] == "auto":
         long = max_steps >= _STEPS_TO_COMPILE and max_time >= _SECONDS_TO_COMPILE
         compiled = device.type == "cuda" and long and not endless
+    can_capture = _can_capture(device, settings["distributed"])
     plan = Plan(
         recipe=recipe,
         beta=None if beta is None else float(beta),
@@ -102,6 +122,7 @@ def make_plan(settings: Settings, recipe: Recipe, n: int, endless: bool) -> Plan
         device=device,
         bfloat16=_uses_bfloat16(settings["precision"], recipe, device),
         compile=compiled,
+        capture=can_capture and _wants_capture(settings, compiled, endless),
         distributed=bool(settings["distributed"]),
         spare_thread=torch.get_num_threads() > 1,
     )
