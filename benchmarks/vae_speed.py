@@ -1,15 +1,18 @@
 """The networks' speed on the CPU, beside the matrix-multiply rate of the same run.
 
-python benchmarks/vae_speed.py {fast,paper,compile}
+python benchmarks/vae_speed.py {fast,paper,compile,count}
 """
 
 import argparse
 
 import torch
 from _timing import best_seconds
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
+from vae_gpu import NARROW
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
+from rofl_sk.vae.networks import make_blueprint
 from rofl_sk.vae.training._hardware import has_bfloat16
 
 
@@ -85,8 +88,35 @@ def paper(batch_size=100):
         )
 
 
+class KernelCounter(TorchDispatchMode):
+    """Counts the operations that are more than a view, each a kernel on a GPU."""
+
+    n = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.n += not operation.is_view
+        return operation(*args, **(kwargs or {}))
+
+
+def count(batch_size=600):
+    for name, params in {"paper": {}, "narrow": NARROW}.items():
+        for latents in ("hierarchical", "flat"):
+            with torch.device("meta"):
+                network = make_blueprint(latents, "paper", 17, params).construct()
+                flow = torch.zeros(batch_size, 2, 17, 17)
+                noise = torch.zeros(batch_size, sum(network.group_sizes))
+            with FlopCounterMode(display=False) as flops, KernelCounter() as kernels:
+                terms = network(flow, noise)
+                (terms.distortion + terms.kl.sum() + terms.penalty).backward()
+            print(
+                f"{name}, {latents}: {noise.shape[1]} latents, "
+                f"{sum(p.nbytes for p in network.parameters()) / 1e6:.1f} MB, "
+                f"{kernels.n:,} kernels, {flops.get_total_flops() / 1e9:,.0f} GFLOP"
+            )
+
+
 if __name__ == "__main__":
-    parts = {"paper": paper, "compile": compiled, "fast": fast}
+    parts = {"paper": paper, "compile": compiled, "fast": fast, "count": count}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parts[parser.parse_args().part]()
