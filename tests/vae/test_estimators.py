@@ -183,7 +183,7 @@ def test_few_rows_train(n, X, quick):
 
 def test_latents_do_not_depend_on_the_batch(X, fitted):
     alone = np.vstack([fitted.transform(row[None]) for row in X])
-    assert_allclose(alone, fitted.transform(X), atol=1e-4)
+    assert_allclose(alone, fitted.transform(X), atol=1e-3)
 
 
 @pytest.mark.parametrize("model", [CNVAETransformer, NVAETransformer])

@@ -1,7 +1,9 @@
 import os
+import pickle
 import shutil
 import signal
 import threading
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -191,8 +193,12 @@ def test_a_job_resumes_on_another_processor(X, quick, tmp_path, monkeypatch):
     assert record.values == [3, 4, 5]
 
 
-def test_a_checkpoint_of_format_1_resumes(tmp_path):
-    """It was written after the first of two epochs."""
+def test_a_checkpoint_of_format_1_resumes(tmp_path, monkeypatch):
+    """It was written after the first of two epochs.
+
+    Its name depends on pickle's default protocol, which was 4 before Python 3.14.
+    """
+    monkeypatch.setattr(pickle, "dumps", partial(pickle.dumps, protocol=4))
     shutil.copytree(FORMAT_1 / "interrupted", tmp_path, dirs_exist_ok=True)
     record = Record(lambda net: net.clock_.step)
     vae = CNVAETransformer(0.3, max_epochs=2, batch_size=4, lr=0.01, random_state=0)
