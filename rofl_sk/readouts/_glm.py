@@ -11,13 +11,14 @@ from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import xlogy
 from sklearn.utils import gen_batches
 
 from rofl_sk._moments import centered_blocks
 
 _CACHED_VALUES = 2**16  # filter this many at a time, so that they stay in the cache
 _MAX_DRIVE = 40.0  # keeps a wild step, or an outlier among unused bins, finite
+_NO_RATE = 1e-20  # likewise, if all the rates underflow
+_MAX_MAGNIFIED = 100  # collinear latents are whitened in float64
 _DAMPING = 1e-6  # for the kernel of a component that has no weights yet
 
 
@@ -69,8 +70,11 @@ class WhiteLatents:
         self.variances, self.lags = variances, lags
         self.projection = axes / np.sqrt(variances)
         self.values: np.ndarray = np.empty((len(Z), len(variances)), dtype)
+        magnified = (axes**2 @ variances) @ self.projection**2  # variance of rounding
+        product = dtype if magnified.max(initial=0) < _MAX_MAGNIFIED else np.float64
+        projection = self.projection.astype(product)
         for index, block in centered_blocks(Z, mean):
-            self.values[index] = block @ self.projection
+            self.values[index] = block.astype(product, copy=False) @ projection
         gaps, where = np.unique(abs(lags - lags[:, None]), return_inverse=True)
         sums = [
             np.einsum("ti,ti->i", self.values[gap:], self.values[: len(Z) - gap])
@@ -103,8 +107,7 @@ class Fits:
 
     latents: WhiteLatents
     responses: np.ndarray  # these two have a row for each neuron
-    saturated: np.ndarray | None  # y log y - y, for Poisson fits
-    tolerance: float
+    log_responses: np.ndarray | None  # for Poisson fits; 0 where there is no spike
     neuron: np.ndarray
     train: np.ndarray
     held: np.ndarray
@@ -117,7 +120,6 @@ class Fits:
         latents: WhiteLatents,
         Y: np.ndarray,
         poisson: bool,
-        tolerance: float,
         masks: list[tuple[int, np.ndarray, np.ndarray]] | None = None,
     ) -> Self:
         """Make an unpenalised fit for each (column of Y, training bins, held bins).
@@ -126,13 +128,13 @@ class Fits:
         """
         masks = masks or [(j, bins, bins) for j, bins in enumerate(~np.isnan(Y.T))]
         first = latents.lags[-1]
-        y = np.nan_to_num(np.array(Y[first:].T, latents.values.dtype, order="C"), False)
+        y = np.array(Y[first:].T, latents.values.dtype, order="C")
+        y[np.isnan(y)] = 0
         neuron, train, held = map(np.array, zip(*masks, strict=True))
         return cls(
             latents,
             y,
-            xlogy(y, y) - y if poisson else None,
-            tolerance,
+            np.log(y + (y == 0)) if poisson else None,
             neuron,
             train[:, first:],
             held[:, first:],
@@ -146,64 +148,90 @@ class Fits:
         return replace(self, **{name: getattr(self, name)[which] for name in names})
 
     def _errors(
-        self, drive: np.ndarray, part: slice, bins: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return half the deviance on `bins`, and its derivative by each drive."""
-        y = self.responses[self.neuron[part]]
-        if self.saturated is None:
-            errors = (drive - y) * bins
-            return np.square(errors).sum(axis=1, dtype=np.float64) / 2, errors
+        self, drive: np.ndarray, part: slice, bins: np.ndarray, level: bool
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return half the deviance on `bins`, and its derivative by each drive.
+
+        With `level`, the drives first move by the constants that fit best. Those come
+        last.
+        """
+        y, bins = self.responses[self.neuron[part]], bins.astype(drive.dtype)
+        y *= bins
+        shifts = np.zeros((len(y), 1), y.dtype)
+        if self.log_responses is None:
+            errors = drive * bins - y
+            if level:
+                shifts[:, 0] = -errors.sum(axis=1) / self.n_train[part]
+                errors += shifts * bins
+            return np.square(errors).sum(axis=1, dtype=np.float64) / 2, errors, shifts
         np.minimum(drive, _MAX_DRIVE, out=drive)
-        rate = np.exp(drive)
-        deviances = (rate - y * drive + self.saturated[self.neuron[part]]) * bins
-        return deviances.sum(axis=1, dtype=np.float64), (rate - y) * bins
+        errors = np.exp(drive) * bins
+        if level:
+            shifts[:, 0] = np.log(y.sum(axis=1) / (errors.sum(axis=1) + _NO_RATE))
+            drive += shifts
+            errors *= np.exp(shifts)
+        errors -= y
+        deviances = errors + y * (self.log_responses[self.neuron[part]] - drive)
+        return deviances.sum(axis=1, dtype=np.float64), errors, shifts
 
     def _sweep(
-        self, x: np.ndarray, bins: np.ndarray, gradient: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return half the deviance on `bins`, and fill in `gradient` if it is given.
-
-        The errors come too: at [fit, lag, t], the one that latents t cause at that lag.
-        """
+        self,
+        x: np.ndarray,
+        bins: np.ndarray,
+        gradient: np.ndarray | None = None,
+        errors: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Return half the deviance on `bins`; fill in any `gradient` or `errors`."""
         Z, lags = self.latents.values, self.latents.lags
         kernels, weights = self.latents.split(x)
         (n_fits, rank, _), first, n_bins = kernels.shape, lags[-1], bins.shape[1]
         taps = np.zeros((n_fits, rank, first + 1), Z.dtype)
         taps[..., lags] = kernels
-        signals = np.concatenate(weights, dtype=Z.dtype) @ Z.T
+        signals = np.zeros((n_fits * rank, len(Z)), Z.dtype)
+        if weights.any():  # a fit starts with none
+            np.matmul(np.concatenate(weights, dtype=Z.dtype), Z.T, out=signals)
         by_fit = signals.reshape(n_fits, rank, -1)
         past = sliding_window_view(by_fit, n_bins, axis=2)[:, :, ::-1]
-        errors = np.zeros((n_fits, len(Z) + first), Z.dtype)
-        losses = np.empty(n_fits)
-        for part in gen_batches(n_fits, max(_CACHED_VALUES // len(Z), 1)):
+        losses, at_once = np.empty(n_fits), max(_CACHED_VALUES // len(Z), 1)
+        padded = np.zeros((at_once, 1, len(Z) + first), Z.dtype)
+        for part in gen_batches(n_fits, at_once):
             drive = correlate(by_fit[part], taps[part, :, ::-1]).sum(axis=1)
             drive += x[part, :1].astype(Z.dtype)
-            losses[part], error = self._errors(drive, part, bins[part])
-            errors[part, first : len(Z)] = error
+            level = gradient is not None
+            losses[part], error, shifts = self._errors(drive, part, bins[part], level)
+            if errors is not None:
+                errors[part] = error
             if gradient is not None:
-                gradient[part, 0] = error.sum(axis=1)
+                x[part, :1] += shifts
                 by_lag = np.vecdot(past[part], error[:, None, None])
                 self.latents.split(gradient)[0][part] = by_lag[..., lags]
-                by_fit[part] = correlate(errors[part, None], taps[part])
+                padded[: len(error), 0, first : len(Z)] = error
+                by_fit[part] = correlate(padded[: len(error)], taps[part])
         if gradient is not None:
             self.latents.split(gradient)[1][:] = (signals @ Z).reshape(weights.shape)
-        return losses, sliding_window_view(errors, len(Z), axis=1)
+        return losses
 
     def held_loss(self, x: np.ndarray) -> np.ndarray:
         """Return half the deviance on the held bins."""
-        return self._sweep(x, self.held)[0]
+        return self._sweep(x, self.held)
 
     def unexplained(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the errors' variance, and their products with the lagged latents."""
-        errors = self._sweep(x, self.train)[1]
-        products = [errors[:, lag] @ self.latents.values for lag in self.latents.lags]
-        variance = np.vecdot(errors[:, 0], errors[:, 0]) / self.n_train
+        Z, lags = self.latents.values, self.latents.lags
+        errors = np.empty(self.train.shape, Z.dtype)
+        self._sweep(x, self.train, errors=errors)
+        products = [errors @ Z[lags[-1] - lag : len(Z) - lag] for lag in lags]
+        variance = np.vecdot(errors, errors) / self.n_train
         return variance, np.stack(products, axis=1, dtype=np.float64)
 
     def loss_and_gradient(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the penalised loss on the training bins, and its gradient."""
-        gradient = np.empty_like(x)
-        loss = self._sweep(x, self.train, gradient)[0]
+        """Return the penalised loss on the training bins, and its gradient.
+
+        The best intercepts have a closed form, so they are set first, in place. That
+        also takes their strong coupling with the weights out of a Poisson loss.
+        """
+        gradient = np.zeros_like(x)
+        loss = self._sweep(x, self.train, gradient)
         kernels, weights = self.latents.split(x)
         by_kernels, by_weights = self.latents.split(gradient)
         pull = self.alpha[:, None, None] * weights / self.latents.variances
@@ -213,11 +241,11 @@ class Fits:
         return loss + (overlaps * sizes).sum(axis=(1, 2)) / 2, gradient
 
     def precondition(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """Take the Newton step that steady rates and independent components give."""
+        """Apply a block-diagonal inverse Hessian, for the kernels and the weights."""
         latents, n = self.latents, self.n_train[:, None, None]
         kernels, weights = latents.split(x)
         stiffness = self.alpha[:, None, None] / latents.variances
-        step = gradient / n[:, 0]
+        step = np.zeros_like(gradient)
         by_kernels, by_weights = latents.split(gradient)
         of_kernels, of_weights = latents.split(step)
         norms = np.vecdot(kernels, kernels)[..., None]
@@ -235,11 +263,7 @@ class Fits:
         of_kernels -= rescaling
         return step
 
-    def negligible(self, loss: np.ndarray, first_fall: np.ndarray) -> np.ndarray:
-        """Return `tolerance` times the loss, or what rounding hides.
-
-        A heavy penalty leaves little to gain, and most of that is still taken.
-        """
-        rounding = np.finfo(self.responses.dtype).eps * np.sqrt(self.n_train)
-        enough = np.minimum(self.tolerance * loss, first_fall / 100)
-        return np.maximum(enough, rounding)
+    def rounding(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the falls that rounding hides from the loss, and from its gradient."""
+        eps = float(np.finfo(self.responses.dtype).eps)
+        return eps * np.sqrt(self.n_train), 10 * eps**2 * self.n_train

@@ -1,7 +1,8 @@
-"""Fit the kernel and Poisson read-outs: a search in float32, then a fit in float64."""
+"""Fit the kernel and Poisson read-outs: in float32, and float64 where that fails."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache, lru_cache, partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -58,34 +59,38 @@ def _fit_together(
     axes = principal_axes(Z)
     max_rank = min(max_rank, len(lags), max(len(axes[1]), 1))
     per_fit = len(Z) + 32 * (len(axes[1]) + len(lags) ** 2)
+    single = WhiteLatents(Z, *axes, lags, np.float32)
+    double = cache(partial(WhiteLatents, Z, *axes, lags, np.float64))
 
-    def choose(batch: np.ndarray, latents: WhiteLatents) -> dict:
+    def choose(batch: np.ndarray) -> dict:
         folds = [folds_of(j) for j in batch]
-        chosen = search(latents, Y[:, batch], alphas[batch], poisson, max_rank, folds)
+        chosen = search(single, Y[:, batch], alphas[batch], poisson, max_rank, folds)
         return {batch[j]: choice for j, choice in chosen.items()}
 
-    def refit(batch: np.ndarray, latents: WhiteLatents) -> dict[int, _Filter]:
-        choice, start = map(np.array, zip(*(rough[j] for j in batch), strict=True))
-        fits = Fits.of(latents, Y[:, batch], poisson, _TOLERANCE)
-        x, unfinished = minimize(
-            replace(fits, alpha=alphas[batch, choice]), start, _STEPS
-        )
-        kernels, weights = latents.split(x)
-        filters = kernels.mT @ (weights @ latents.projection.T)
+    def refit(batch: np.ndarray) -> dict[int, _Filter]:
+        choice, x = map(np.array, zip(*(rough[j] for j in batch), strict=True))
+        going = np.arange(len(batch))
+        for latents in lambda: single, double:
+            fits = Fits.of(latents(), Y[:, batch[going]], poisson)
+            fits = replace(fits, alpha=alphas[batch, choice][going])
+            x[going], short, blurred = minimize(fits, x[going], _TOLERANCE, _STEPS)
+            unfinished, going = going[short], going[short | blurred]
+            if not len(going):
+                break
+        kernels, weights = single.split(x)
+        filters = kernels.mT @ (weights @ single.projection.T)
         return {
             j: (filters[i], x[i, 0], choice[i], ranks[j], i not in unfinished)
             for i, j in enumerate(batch)
         }
 
-    def run(work: Callable, batches: list[np.ndarray], latents: WhiteLatents) -> dict:
-        parts = parallel(delayed(work)(batch, latents) for batch in batches)
+    def run(work: Callable, batches: list[np.ndarray]) -> dict:
+        parts = parallel(map(delayed(work), batches))
         return {j: value for part in parts for j, value in part.items()}
 
-    white = WhiteLatents(Z, *axes, lags, np.float32)
     per_neuron = max(len(folds_of(0)), 5) * per_fit
-    rough = run(choose, _batches(np.arange(Y.shape[1]), per_neuron), white)
-    ranks = {j: white.rank(x) for j, (_, x) in rough.items()}
-    del white
+    rough = run(choose, _batches(np.arange(Y.shape[1]), per_neuron))
+    ranks = {j: single.rank(x) for j, (_, x) in rough.items()}
     batches = [
         batch
         for rank in set(ranks.values())
@@ -93,7 +98,7 @@ def _fit_together(
             np.array([j for j in ranks if ranks[j] == rank]), 2 * rank * per_fit
         )
     ]
-    return run(refit, batches, WhiteLatents(Z, *axes, lags, np.float64))
+    return run(refit, batches)
 
 
 def fit_filters(
@@ -149,13 +154,21 @@ def fit_filters(
         seen = observed[:, neurons].any(axis=1)
         rows = np.any([shift(seen, k, None, False) for k in range(lags[-1] + 1)], 0)
 
-        def folds_of(i: int) -> Folds:
-            bins = observed[:, neurons[i]].copy()
+        @lru_cache(maxsize=1)  # most often, neurons have the same bins
+        def folds_on(mask: bytes) -> Folds:
+            bins = np.frombuffer(mask, dtype=bool)
             return [(t[rows], v[rows]) for t, v in usable_folds(make_folds(bins), bins)]
+
+        def folds_of(i: int) -> Folds:
+            return folds_on(observed[:, neurons[i]].tobytes())
 
         latents = Z if rows.all() else Z[rows]
         moved = z_mean - column_means(latents)
-        responses = (Y[np.ix_(rows, neurons)] - center[neurons]) / scale[neurons]
+        responses = (
+            Y.T[neurons].compress(rows, axis=1).T
+        )  # a neuron's bins are adjacent
+        responses -= center[neurons]
+        responses /= scale[neurons]
         penalties = np.outer(gain[neurons] / scale[neurons], alphas)
         parallel = Parallel(n_jobs, prefer="threads")
         fitted = _fit_together(

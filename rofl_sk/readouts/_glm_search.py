@@ -27,7 +27,7 @@ class _Trial:
 
     @classmethod
     def run(cls, fits: Fits, start: np.ndarray, steps: int = _STEPS) -> "_Trial":
-        x = minimize(fits, start, steps)[0]
+        x = minimize(fits, start, _TOLERANCE, steps)[0]
         return cls(fits, x, fits.held_loss(x))
 
     def take(self, which: np.ndarray) -> "_Trial":
@@ -142,12 +142,14 @@ def search(
     ]
     if not masks:
         return {}
-    x = _with_component(np.zeros((Y.shape[1], 1)), 0, latents)
-    choice, kernels = _guess(Fits.of(latents, Y, poisson, _TOLERANCE), x, alphas)
-    x = _with_component(x[:, :1], kernels, latents)
+    x = _with_component(np.zeros((Y.shape[1], 1)), 1, latents)
+    choice = np.zeros(len(x), np.intp)
+    if alphas.shape[1] > 1 or len(latents.lags) > 1:
+        choice, kernels = _guess(Fits.of(latents, Y, poisson), x, alphas)
+        x = _with_component(x[:, :1], kernels, latents)
     rough = {j: x[j] for j, _, _ in masks}
     if alphas.shape[1] > 1 or max_rank > 1:
-        fits = Fits.of(latents, Y, poisson, _TOLERANCE, masks)
+        fits = Fits.of(latents, Y, poisson, masks)
         fits = replace(fits, alpha=alphas[fits.neuron, choice[fits.neuron]])
         trial: _Trial | None = _Trial.run(fits, x[fits.neuron])
         while trial is not None:

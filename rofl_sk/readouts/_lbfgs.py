@@ -10,6 +10,7 @@ import numpy as np
 
 _MEMORY = 8
 _SUFFICIENT_FALL = 1e-4
+_ROUNDINGS = 1000
 
 _History = list[tuple[np.ndarray, np.ndarray, np.ndarray]]
 """For each recent step: the move, the gradient's change, and 1 / their product."""
@@ -22,13 +23,13 @@ class Problems(Protocol):
         """Return some of the problems."""
 
     def loss_and_gradient(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Evaluate the losses."""
+        """Set any parameters that have a closed form, in place, and evaluate."""
 
     def precondition(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """Multiply by an approximation to the inverse Hessian at `x`."""
 
-    def negligible(self, loss: np.ndarray, first_fall: np.ndarray) -> np.ndarray:
-        """Return the fall in the loss that is not worth another step."""
+    def rounding(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the falls that rounding hides from the loss, and from its gradient."""
 
 
 def _direction(
@@ -46,19 +47,26 @@ def _direction(
 
 
 def minimize(
-    problems: Problems, start: np.ndarray, max_iter: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the solutions, and the indices of problems that did not converge."""
+    problems: Problems, start: np.ndarray, tolerance: float, max_iter: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Step until a loss would fall by less than `tolerance` times itself.
+
+    A heavy penalty leaves little to gain, and most of that is still taken. Returns the
+    solutions, and masks of those that ran out of steps and that rounding stopped.
+    """
     solutions, active = start.copy(), np.arange(len(start))
-    loss, gradient = problems.loss_and_gradient(start)
+    loss, gradient = problems.loss_and_gradient(solutions)
     step, first_fall = np.ones((2, len(start)))
+    blurred = np.zeros(len(start), dtype=bool)
     history: _History = []
     for iteration in range(max_iter):
         x = solutions[active]
         move = step[:, None] * _direction(problems, x, gradient, history)
         fall = -np.vecdot(gradient, move)
         first_fall = first_fall if iteration else fall
-        going = fall > problems.negligible(loss, first_fall)
+        floor = problems.rounding()[1]
+        going = fall > np.maximum(np.minimum(tolerance * loss, first_fall / 100), floor)
+        blurred[active] = (floor > tolerance * loss) | (step < 1)
         if not going.all():
             state = active, x, move, fall, first_fall, loss, gradient, step
             active, x, move, fall, first_fall, loss, gradient, step = (
@@ -69,16 +77,21 @@ def minimize(
             history = [(s[going], y[going], rho[going]) for s, y, rho in history]
             problems = problems.take(going)
 
-        new_loss, new_gradient = problems.loss_and_gradient(x + move)
-        accepted = new_loss <= loss - _SUFFICIENT_FALL * fall
+        x += move
+        new_loss, new_gradient = problems.loss_and_gradient(x)
+        # The gradients still measure a change that the losses are too coarse for.
+        rise, coarse = new_loss - loss, _ROUNDINGS * problems.rounding()[0]
+        by_gradients = np.vecdot(gradient + new_gradient, move) / 2
+        rise = np.where(np.maximum(abs(rise), fall) < coarse, by_gradients, rise)
+        accepted = rise <= -_SUFFICIENT_FALL * fall
         change = np.where(accepted[:, None], new_gradient - gradient, 0)
         curvature = np.vecdot(move, change)
         rho = 1 / np.where(curvature > 1e-8 * fall, curvature, np.inf)
         history = [*history[1 - _MEMORY :], (move, change, rho)]
         # A refused step shrinks to the lowest point of a parabola, within bounds.
-        excess = np.fmax(new_loss - loss, 0) + fall
+        excess = np.fmax(rise, 0) + fall
         step = np.where(accepted, 1, step * np.maximum(fall / excess / 2, 0.1))
-        solutions[active[accepted]] += move[accepted]
+        solutions[active[accepted]] = x[accepted]
         loss = np.where(accepted, new_loss, loss)
         gradient = gradient + change
-    return solutions, active
+    return solutions, np.isin(np.arange(len(start)), active), blurred

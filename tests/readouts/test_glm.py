@@ -26,7 +26,7 @@ def test_the_gradient_matches_finite_differences(poisson):
     Z, Y = rng.normal(size=(60, 4)) * [1, 2, 3, 4], rng.poisson(1, (60, 1)) * 1.0
     Y[:5] = Y[30] = np.nan
     latents = WhiteLatents(Z, *principal_axes(Z), np.array([0, 2, 5]), np.float64)
-    fits = replace(Fits.of(latents, Y, poisson, 0), alpha=np.array([7.0]))
+    fits = replace(Fits.of(latents, Y, poisson), alpha=np.array([7.0]))
     x = 0.3 * rng.normal(size=15)
-    expected = approx_fprime(x, lambda x: fits.loss_and_gradient(x[None])[0][0])
+    expected = approx_fprime(x, lambda x: fits.loss_and_gradient(np.array([x]))[0][0])
     assert_allclose(fits.loss_and_gradient(x[None])[1][0], expected, atol=1e-4)
