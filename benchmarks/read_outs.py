@@ -4,14 +4,12 @@ The method is in docs/measurements/alignment.rst.
 """
 
 import argparse
-import time
-import tracemalloc
 from importlib.util import find_spec
 
 import numpy as np
+from _read_out_timing import cost_of_gaps, held_out_r, timed, traced, with_gaps
 from _table import print_table
 from scipy.ndimage import gaussian_filter1d
-from scipy.stats import pearsonr
 
 from rofl_sk import BrainAlignmentScorer
 
@@ -43,24 +41,14 @@ def without_search(kind, alpha):
     return make_scorer(kind).set_params(lags=lags, alphas=alpha, max_rank=1)
 
 
-def held_out_r(predicted, truth):
-    return f"{pearsonr(predicted[-N_TEST:], truth[-N_TEST:]).statistic.mean():.3f}"
-
-
-def timed(work, *arguments):
-    """Return the result and the seconds of CPU, summed over any threads."""
-    start = time.process_time()
-    result = work(*arguments)
-    return result, time.process_time() - start
+def mean_r(predicted, truth):
+    return f"{held_out_r(predicted[-N_TEST:], truth[-N_TEST:]).mean():.3f}"
 
 
 def fit_ours(scorer, Z, Y):
     """Return the seconds of a fit, and its peak megabytes with the data."""
-    tracemalloc.start()
-    _, seconds = timed(scorer.fit, Z[:-N_TEST], Y[:-N_TEST])
-    peak = tracemalloc.get_traced_memory()[1] + Z.nbytes + Y.nbytes
-    tracemalloc.stop()
-    return seconds, peak / 1e6
+    seconds, megabytes = traced(scorer.fit, Z[:-N_TEST], Y[:-N_TEST])
+    return seconds, megabytes + (Z.nbytes + Y.nbytes) / 1e6
 
 
 def accuracy(args):
@@ -72,7 +60,7 @@ def accuracy(args):
         for kind in KINDS:
             Y, truth = (counts, rate) if kind.endswith("poisson") else (noisy, drive)
             scorer = make_scorer(kind).fit(Z[:-N_TEST], Y[:-N_TEST])
-            rows[-1].append(held_out_r(scorer.predict(Z), truth))
+            rows[-1].append(mean_r(scorer.predict(Z), truth))
     print_table(["bins", "latents", *KINDS], rows)
 
 
@@ -128,8 +116,9 @@ def speed(args):
         scorer, likelihood = make_scorer(kind), kind.split("-")[1]
         search, megabytes = fit_ours(scorer, Z, Y)
         alpha = np.median(scorer.alpha_)
-        one, _ = fit_ours(without_search(kind, alpha), Z, Y)
-        r = held_out_r(scorer.predict(Z[-2 * N_TEST :]), rate)
+        told = without_search(kind, alpha)
+        _, one = timed(told.fit, Z[:-N_TEST], Y[:-N_TEST], repeats=args.repeats)
+        r = mean_r(scorer.predict(Z[-2 * N_TEST :]), rate)
         rows = [["rofl-sk", r, f"{one:.1f} s", "", f"{search:.1f} s", ""]]
         print(f"{kind}: {megabytes:,.0f} MB with the data", flush=True)
         X = peer_design(Z, kind)
@@ -138,11 +127,12 @@ def speed(args):
             if (peer, likelihood) == (himalaya, "poisson") or not find_spec(name):
                 continue
             peer(X[:200, :5].copy(), Y[:200], likelihood, 1.0)  # imports are not timed
-            model, seconds = timed(peer, X[:-N_TEST], Y[:-N_TEST], likelihood, alpha)
+            arguments = X[:-N_TEST], Y[:-N_TEST], likelihood, alpha
+            model, seconds = timed(peer, *arguments, repeats=args.repeats)
             predicted = np.reshape(model.predict(X[-N_TEST:]), (N_TEST, -1))
             seconds *= Y.shape[1] / predicted.shape[1]
             total = seconds * fits_in_a_search(peer)
-            rows.append([name, held_out_r(predicted, rate[:, : predicted.shape[1]])])
+            rows.append([name, mean_r(predicted, rate[:, : predicted.shape[1]])])
             for theirs, ours in (seconds, one), (total, search):
                 rows[-1] += [f"{theirs:,.1f} s", f"{theirs / ours:.1f}"]
         print_table(["", "r", "one fit", "ratio", "search", "ratio"], rows)
@@ -152,18 +142,28 @@ def scaling(args):
     rows = []
     for n_bins, missing in (5000, 0), (5000, 0.05), (50_000, 0):
         Z, _, _, Y = make_recording(n_bins, 420, 14)
-        Y[np.random.default_rng(1).random(Y.shape) < missing] = np.nan
+        Y = with_gaps(Y, missing, 1)
         seconds, megabytes = fit_ours(make_scorer("kernel-poisson"), Z, Y)
         figures = f"{missing:.0%}", f"{seconds:.1f} s", f"{megabytes:,.0f} MB"
         rows.append([f"{n_bins:,}", *figures])
     print_table(["bins", "missing", "time", "memory"], rows)
 
 
+def gaps(args):
+    Z, _, _, Y = make_recording(args.bins, 420, 141)
+    rows = [
+        [kind, *cost_of_gaps(make_scorer(kind), Z[:-N_TEST], Y[:-N_TEST], args.repeats)]
+        for kind in args.kinds
+    ]
+    print_table(["", "no gaps", "runs of 40", "one at a time"], rows)
+
+
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (accuracy, speed, scaling)}
+    cases = {case.__name__: case for case in (accuracy, speed, scaling, gaps)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
-    parser.add_argument("--bins", type=int, default=20_000, help="for speed")
+    parser.add_argument("--bins", type=int, default=20_000, help="for speed and gaps")
+    parser.add_argument("--repeats", type=int, default=1, help="keep the best time")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS[1:])
     args = parser.parse_args()
     cases[args.case](args)
