@@ -8,6 +8,8 @@ The method is in docs/measurements/video.rst.
 import argparse
 import resource
 import tempfile
+import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import islice
@@ -18,7 +20,7 @@ import av
 import cv2
 import numpy as np
 from _table import print_table
-from _timing import best_seconds
+from threadpoolctl import threadpool_limits
 
 from rofl_sk.datasets import read_flo
 from rofl_sk.flow import DenseFlowWindow, VideoFlow
@@ -43,6 +45,22 @@ def error(scene, estimator):
     flow = VideoFlow(pixels_per_degree=density, estimator=estimator, verbose=0)
     miss = flow.transform(frames)[1:] - true
     return np.hypot(*miss.reshape(2, -1)).mean() / np.hypot(*true.reshape(2, -1)).mean()
+
+
+def cpu_seconds(work, repeats):
+    """Return the least processor time that `work` takes on one thread."""
+    cv2.setNumThreads(1)
+    with threadpool_limits(1):
+        return min(
+            timeit.repeat(work, timer=time.process_time, number=1, repeat=repeats)
+        )
+
+
+def grating(shape, n_frames):
+    """Return frames of a full-field grating of 0.5 c/deg that drifts obliquely."""
+    y, x = np.indices(shape, np.float32) / PIXELS_PER_DEGREE
+    waves = (np.sin(np.pi * (0.8 * x + 0.6 * y - 0.3 * t)) for t in range(n_frames))
+    return [np.uint8(128 + 127 * wave) for wave in waves]
 
 
 def loop(source, target, n_times):
@@ -86,14 +104,29 @@ def main():
 
     scenes = sorted((args.data / "frame_pairs").iterdir())
     times = VideoFlow().frame_times(path)
+    gaze = np.random.default_rng(0).normal(0, 0.1, (20, len(times), 2))
+    stripes = grating((540, 960), len(times))
     rows = []
-    for name, estimator in ("VideoFlow", None), ("DIS on whole frames", plain_dis):
+    for name, estimator, video, options in [
+        ("VideoFlow's own", None, path, {}),
+        ("  with 20 gazes", None, path, {"gaze": gaze}),
+        ("  on a grating", None, stripes, {}),
+        ("DIS on whole frames", plain_dis, path, {}),
+    ]:
         flow = VideoFlow(
-            pixels_per_degree=PIXELS_PER_DEGREE, estimator=estimator, verbose=0
+            pixels_per_degree=PIXELS_PER_DEGREE,
+            frame_rate=25,
+            estimator=estimator,
+            verbose=0,
         )
-        seconds = best_seconds(partial(flow.transform, path), 1 if estimator else 2)
-        errors = [f"{error(scene, estimator):.3f}" for scene in scenes]
-        rows.append([name, *errors, f"{seconds:.1f} s", f"{seconds / times[-1]:.2f}"])
+        work = partial(flow.transform, video, **options)
+        seconds = cpu_seconds(work, 1 if estimator else 2)
+        errors = [
+            "" if name[0] == " " else f"{error(s, estimator):.3f}" for s in scenes
+        ]
+        rows.append(
+            [name.strip(), *errors, f"{seconds:.1f} s", f"{seconds / times[-1]:.2f}"]
+        )
     print_table(["", *(s.name for s in scenes), "time", "over real time"], rows)
 
 

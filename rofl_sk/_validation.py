@@ -138,6 +138,13 @@ def field_size(shape: tuple[int, ...]) -> int:
         hint = " The channels seem to come last: use np.moveaxis(X, -1, 1)."
     elif len(shape) in (1, 3):
         hint = " Reshape your data with X[None] if it is a single field."
+    elif len(shape) == 4 and shape[1] == 2:
+        hint = " Only square fields are taken here."
+    elif len(shape) == 2 and shape[1] % 2 == 0:
+        hint = (
+            " If the fields are not square, a flat row does not say their shape. The "
+            "baselines, probes and plots take X.reshape(-1, 2, rows, columns)."
+        )
     raise ValueError(
         "Flow must have shape (n, 2 * size * size) or (n, 2, size, size); "
         f"got {tuple(shape)}.{hint}"

@@ -10,15 +10,17 @@ from sklearn.base import (
 )
 from sklearn.utils import Tags
 
-from rofl_sk._arrays import as_array, check_features, column_labels, in_pixel_order
+from rofl_sk._arrays import check_features, column_labels, in_pixel_order
 from rofl_sk._validation import PlainParamsMixin
-from rofl_sk.flow._fields import check_fields
+from rofl_sk.flow._fields import as_fields, read_flow
 
 
 class FlowBaseline(
     PlainParamsMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 ):
     """A transformer from rows or fields of flow to float32 features."""
+
+    _field_shape: tuple[int, int] | None = None  # if `fit` was told it
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -27,8 +29,21 @@ class FlowBaseline(
 
     def _read(self, X: Any, reset: bool) -> np.ndarray:
         """Return flow in either layout as float32 rows."""
-        if column_labels(X) is None:
-            X = as_array(X, "X")
-            if X.ndim > 2:
-                X = check_fields(X).reshape(len(X), -1)
-        return check_features(self, in_pixel_order(X), reset=reset, dtype=np.float32)
+        values, shape = read_flow(X, "X")
+        if column_labels(X) is not None:
+            X = in_pixel_order(X, keeps_shape=True)
+        else:
+            X = (
+                as_fields(values).reshape(len(values), -1)
+                if values.ndim > 2
+                else values
+            )
+        rows = check_features(self, X, reset=reset, dtype=np.float32)
+        if reset:
+            self._field_shape = shape
+        elif shape and self._field_shape not in (None, shape):
+            raise ValueError(
+                f"X holds fields of shape {shape}, and {type(self).__name__} was "
+                f"fitted on {self._field_shape}."
+            )
+        return rows

@@ -3,6 +3,7 @@
 Both follow Beyeler, Dutt and Krichmar (2016), J. Neurosci. 36, 8399.
 """
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -16,9 +17,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
+from rofl_sk._arrays import named_shape
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._reporting import warn
-from rofl_sk._validation import allocate, check_number, field_size
+from rofl_sk._validation import allocate, check_number
 from rofl_sk.baselines._base import FlowBaseline
 
 _CONCENTRATION = 3.0  # of the tuning to direction
@@ -126,7 +128,11 @@ class MTPopulation(FlowBaseline):
             raise ValueError(f"speeds must be a list in deg/s; got {self.speeds!r}.")
         for speed in self.speeds:
             check_number(speed, "Each of speeds", 0)
-        field_size(self._read(X, reset=True).shape)
+        if (shape := self._read(X, reset=True).shape)[1] % 2:
+            raise ValueError(
+                "Flow must have shape (n, 2 * size * size), (n, 2 * rows * columns) or "
+                f"(n, 2, rows, columns); got {shape}."
+            )
         self.directions_ = np.linspace(0, 360, self.n_directions, endpoint=False)
         self.speeds_ = np.array(self.speeds, dtype=np.float64)
         return self
@@ -136,12 +142,12 @@ class MTPopulation(FlowBaseline):
 
         Parameters
         ----------
-        X : array-like of shape (n, 2 * size * size) or (n, 2, size, size)
+        X : array-like of shape (n, 2 * rows * columns) or (n, 2, rows, columns)
             Flow in rad/s.
 
         Returns
         -------
-        float32 ndarray of shape (n, n_directions * n_speeds * size * size)
+        float32 ndarray of shape (n, n_directions * n_speeds * rows * columns)
             From 0 to 1. Each row is a C-order (direction, speed, row, column) array.
         """
         check_is_fitted(self, "speeds_")
@@ -153,15 +159,24 @@ class MTPopulation(FlowBaseline):
         return responses
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Return names such as ``mt_90deg_8dps_r0_c3``: preferences, row and column."""
+        """Return names such as ``mt_90deg_8dps_r0_c3``: preferences, row and column.
+
+        Flat rows of a field that is not square do not say its shape. Its pixels are
+        then counted, as ``p3``, unless `input_features` names them.
+        """
         # scikit-learn's public way to check `input_features` against the fit.
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)
-        size = field_size((1, self.n_features_in_))
+        n_pixels = self.n_features_in_ // 2
+        side = math.isqrt(n_pixels)
+        shape = self._field_shape or named_shape(input_features) or (side, side)
+        pixels = [f"r{i}_c{j}" for i, j in np.ndindex(shape)]
+        if len(pixels) != n_pixels:
+            pixels = [f"p{i}" for i in range(n_pixels)]
         names = [
-            f"mt_{direction:g}deg_{speed:g}dps_r{i}_c{j}"
+            f"mt_{direction:g}deg_{speed:g}dps_{pixel}"
             for direction in self.directions_
             for speed in self.speeds_
-            for i, j in np.ndindex(size, size)
+            for pixel in pixels
         ]
         return np.asarray(names, dtype=object)
 
@@ -199,7 +214,7 @@ class MSTdNMF(FlowBaseline):
 
     Attributes
     ----------
-    components_ : ndarray of shape (n_components, 40 * size * size)
+    components_ : ndarray of shape (n_components, 40 * rows * columns)
         Each unit's weights on the MT population, at unit length.
     population_ : MTPopulation
         The fitted input layer.
@@ -260,7 +275,7 @@ class MSTdNMF(FlowBaseline):
 
         Parameters
         ----------
-        X : array-like of shape (n, 2 * size * size) or (n, 2, size, size)
+        X : array-like of shape (n, 2 * rows * columns) or (n, 2, rows, columns)
             Flow in rad/s.
 
         Returns

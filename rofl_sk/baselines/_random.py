@@ -93,7 +93,7 @@ class RandomFeatures(FlowBaseline):
 
         Parameters
         ----------
-        X : array-like of shape (n, 2 * size * size) or (n, 2, size, size)
+        X : array-like of shape (n, 2 * rows * columns) or (n, 2, rows, columns)
             Flow, in the units seen in `fit`.
 
         Returns

@@ -7,12 +7,13 @@ is a conic. Both are then matrix products with tables that depend on the retina 
 
 import numpy as np
 
+from rofl_sk.flow._fields import Size, sample_angles
 
-def retinal_rays(size: int, fov: float) -> np.ndarray:
-    """Return each pixel's direction (tan α_x, tan α_y, 1), shape (size², 3)."""
-    tangents = np.tan(np.deg2rad(np.linspace(-fov, fov, size)))
-    x, y = np.meshgrid(tangents, tangents)
-    return np.column_stack([x.ravel(), y.ravel(), np.ones(size * size)])
+
+def retinal_rays(size: Size, fov: float) -> np.ndarray:
+    """Return each pixel's direction (tan α_x, tan α_y, 1), shape (n_pixels, 3)."""
+    x, y = np.meshgrid(*(np.tan(np.deg2rad(a)) for a in sample_angles(size, fov)))
+    return np.column_stack([x.ravel(), y.ravel(), np.ones(x.size)])
 
 
 def gaze_limit(fov: float) -> float:

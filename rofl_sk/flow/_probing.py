@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import gen_batches
 
 from rofl_sk._angles import warn_if_radians
-from rofl_sk._arrays import as_array, with_fitted_names
+from rofl_sk._arrays import as_array, named_shape, with_fitted_names
 from rofl_sk._reporting import warn
 from rofl_sk._validation import check_number, field_size, plain_arguments
 from rofl_sk.flow._fields import check_fields
@@ -152,7 +152,9 @@ def motion_tuning(
                 f"{model!r} has no n_features_in_ to give the size of its fields. Fit "
                 "it, or pass a fitted UniformMotion as `stimulus`."
             )
-        stimulus = UniformMotion(field_size((1, model.n_features_in_))).fit(conditions)
+        shape = named_shape(getattr(model, "feature_names_in_", None))
+        size = shape or field_size((1, model.n_features_in_))
+        stimulus = UniformMotion(size).fit(conditions)
     if hasattr(stimulus, "feature_names_in_"):
         names = list(stimulus.feature_names_in_)
         order = find_columns(names, ("direction", "speed"))
@@ -174,13 +176,13 @@ def receptive_fields(model: Any, X: ArrayLike) -> np.ndarray:
     ----------
     model : fitted transformer or callable
         It gets rows of flow, and gives a row of latents for each.
-    X : array-like of shape (n, 2 * size * size) or (n, 2, size, size)
+    X : array-like of shape (n, 2 * size * size) or (n, 2, rows, columns)
         Backgrounds, such as 30 training scenes. Each one costs ``2 * size * size``
         rows of ``transform``.
 
     Returns
     -------
-    ndarray of shape (n_latents, size, size)
+    ndarray of shape (n_latents, rows, columns)
         In latent units per unit of flow, with row 0 at the bottom.
 
     Examples
@@ -191,13 +193,13 @@ def receptive_fields(model: Any, X: ArrayLike) -> np.ndarray:
     >>> receptive_fields(PCA(3).fit(X), X[:10]).shape
     (3, 5, 5)
     """
-    fields = check_fields(X)
-    size, n_values = fields.shape[-1], fields[0].size
+    fields = check_fields(X, square=False)
+    n_values = fields[0].size
     batches = gen_batches(n_values, max(1, _CHUNK_VALUES // n_values))
     chunks = [np.arange(n_values)[batch] for batch in batches]
     total: Any = 0.0
     for row in fields.reshape(len(fields), -1):
-        step = _NUDGE * (np.linalg.norm(row) / size or 1.0)
+        step = _NUDGE * (np.linalg.norm(row) / (n_values / 2) ** 0.5 or 1.0)
         slopes = []
         for chunk in chunks:
             nudged = np.tile(row, (1 + len(chunk), 1))
@@ -205,7 +207,7 @@ def receptive_fields(model: Any, X: ArrayLike) -> np.ndarray:
             latents = _respond(model, nudged)
             slopes.append((latents[1:] - latents[0]) / step)
         total += np.concatenate(slopes) ** 2
-    return np.sqrt(total.T.reshape(-1, 2, size, size).sum(axis=1) / len(fields))
+    return np.sqrt(total.T.reshape(-1, *fields.shape[1:]).sum(axis=1) / len(fields))
 
 
 @plain_arguments
@@ -229,7 +231,7 @@ def preferred_flow(
     ----------
     model : fitted transformer or callable
         It gets rows of flow, and gives a row of latents for each.
-    X : array-like of shape (n, 2 * size * size) or (n, 2, size, size)
+    X : array-like of shape (n, 2 * size * size) or (n, 2, rows, columns)
         Candidate fields, such as a few thousand training scenes.
     latent : int
         The column of the model's output.
@@ -242,7 +244,7 @@ def preferred_flow(
 
     Returns
     -------
-    float32 ndarray of shape (2, size, size)
+    float32 ndarray of shape (2, rows, columns)
         The flow, in the units of `X`.
 
     Examples
@@ -255,7 +257,7 @@ def preferred_flow(
     >>> bool(pca.transform(best.reshape(1, -1))[0, 0] > pca.transform(X)[:, 0].max())
     True
     """
-    fields = check_fields(X)
+    fields = check_fields(X, square=False)
     if sign not in (1, -1):
         raise ValueError(f"sign must be 1 or -1; got {sign!r}.")
     check_number(n_steps, "n_steps", 0, integer=True)

@@ -1,5 +1,6 @@
 """Laboratory stimuli as transformers from their parameters to flow fields."""
 
+import math
 from abc import ABCMeta, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
@@ -10,7 +11,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._angles import check_fov, warn_if_radians
+from rofl_sk._angles import warn_if_radians
 from rofl_sk._arrays import (
     check_features,
     column_labels,
@@ -19,7 +20,13 @@ from rofl_sk._arrays import (
 )
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._validation import PlainParamsMixin, allocate, check_number
-from rofl_sk.flow._fields import MAX_SIZE, check_scale
+from rofl_sk.flow._fields import (
+    Size,
+    check_grid,
+    check_scale,
+    sample_angles,
+    warn_if_passes_for_square,
+)
 from rofl_sk.flow._geometry import flow_basis, retinal_rays
 from rofl_sk.flow._retina import check_origin
 
@@ -42,13 +49,13 @@ def hyperflow(
     coefficients: np.ndarray,
     centers: np.ndarray,
     diameters: np.ndarray,
-    size: int,
+    size: Size,
     fov: float,
 ) -> np.ndarray:
-    """Return fields (n, 2, size, size) in deg/s, from rows of 6, 2 and 1 numbers."""
-    grid = np.linspace(-fov, fov, size)
-    x = grid - centers[:, 0, None, None]
-    y = grid[:, None] - centers[:, 1, None, None]
+    """Return fields (n, 2, rows, columns) in deg/s, from 6, 2 and 1 numbers each."""
+    columns, rows = sample_angles(size, fov)
+    x = columns - centers[:, 0, None, None]
+    y = rows[:, None] - centers[:, 1, None, None]
     p = coefficients.T[:, :, None, None]
     vx = p[0] + (p[2] + p[4]) * x + (p[5] - p[3]) * y
     vy = p[1] + (p[3] + p[5]) * x + (p[2] - p[4]) * y
@@ -70,7 +77,7 @@ def find_columns(labels: Iterable[Any], names: Sequence[str]) -> list[int]:
 class _Stimulus(PlainParamsMixin, TransformerMixin, BaseEstimator, metaclass=ABCMeta):
     """A map from each row of parameters to one flow field."""
 
-    size: int
+    size: Size
     fov: float
     _columns: ClassVar[tuple[str, ...]]
     _widths: ClassVar[tuple[int, ...]]  # how many of the columns X may have
@@ -81,8 +88,12 @@ class _Stimulus(PlainParamsMixin, TransformerMixin, BaseEstimator, metaclass=ABC
         """Return the unscaled flow of these rows."""
 
     def _check_settings(self) -> None:
-        check_number(self.size, "size", 3, MAX_SIZE, integer=True)
-        check_fov(self.fov)
+        check_grid(self.size, self.fov, 3)
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        rows, columns = np.broadcast_to(self.size, 2).tolist()
+        return rows, columns
 
     def _fit_scale(self, parameters: np.ndarray) -> float:
         return 1.0
@@ -105,12 +116,13 @@ class _Stimulus(PlainParamsMixin, TransformerMixin, BaseEstimator, metaclass=ABC
 
         Returns
         -------
-        flow : float32 ndarray of shape (n_samples, 2 * size * size)
-            Each row is a C-order (2, size, size) field, with row 0 at the bottom.
+        flow : float32 ndarray of shape (n_samples, 2 * rows * columns)
+            Each row is a C-order (2, rows, columns) field, with row 0 at the bottom.
         """
         check_is_fitted(self, "scale_")
         parameters = self._read(X, reset=False)
-        shape = (len(parameters), 2 * self.size**2)
+        warn_if_passes_for_square(self._shape)
+        shape = (len(parameters), 2 * math.prod(self._shape))
         flow = allocate(shape, np.float32, "Transform it in parts.")
         for rows, fields in self._chunks(parameters):
             flow[rows] = self.scale_ * fields.reshape(len(fields), -1)
@@ -120,7 +132,7 @@ class _Stimulus(PlainParamsMixin, TransformerMixin, BaseEstimator, metaclass=ABC
         """Return names such as ``vx_r0_c3``: component, row and column."""
         # scikit-learn's public way to check `input_features` against the fit.
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)
-        return pixel_names(self.size)
+        return pixel_names(self._shape)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -128,7 +140,7 @@ class _Stimulus(PlainParamsMixin, TransformerMixin, BaseEstimator, metaclass=ABC
         return tags
 
     def _chunks(self, parameters: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        n_rows = max(1, _CHUNK_PIXELS // self.size**2)
+        n_rows = max(1, _CHUNK_PIXELS // math.prod(self._shape))
         for rows in gen_batches(len(parameters), n_rows):
             yield rows, self._render(parameters[rows])
 
@@ -211,8 +223,9 @@ class Hyperflow(_ScreenStimulus):
 
     Parameters
     ----------
-    size : int, default=17
-        Pixels along each side of the field.
+    size : int or (int, int), default=17
+        Pixels along each side of the field, or its (rows, columns). Pixels are square,
+        so `fov` then sets the width, and the height follows.
     fov : float, default=15.0
         The field spans `fov` degrees to each side of `origin`.
     origin : (float, float), default=(0.0, 0.0)
@@ -249,7 +262,7 @@ class Hyperflow(_ScreenStimulus):
 
     def __init__(
         self,
-        size: int = 17,
+        size: Size = 17,
         fov: float = 15.0,
         *,
         origin: tuple[float, float] = (0.0, 0.0),
@@ -273,7 +286,7 @@ class Hyperflow(_ScreenStimulus):
         diameters = parameters[:, 8:] if width > 8 else self._diameters(n)
         if (diameters < 0).any():
             raise ValueError(f"A diameter cannot be negative; got {diameters.min():g}.")
-        return hyperflow(parameters[:, :6], centers, diameters, self.size, self.fov)
+        return hyperflow(parameters[:, :6], centers, diameters, self._shape, self.fov)
 
 
 class UniformMotion(_ScreenStimulus):
@@ -284,8 +297,9 @@ class UniformMotion(_ScreenStimulus):
 
     Parameters
     ----------
-    size : int, default=17
-        Pixels along each side of the field.
+    size : int or (int, int), default=17
+        Pixels along each side of the field, or its (rows, columns). Pixels are square,
+        so `fov` then sets the width, and the height follows.
     fov : float, default=15.0
         The field spans -fov to +fov degrees.
     diameter : float, default=None
@@ -319,7 +333,7 @@ class UniformMotion(_ScreenStimulus):
 
     def __init__(
         self,
-        size: int = 17,
+        size: Size = 17,
         fov: float = 15.0,
         *,
         diameter: float | None = None,
@@ -337,7 +351,9 @@ class UniformMotion(_ScreenStimulus):
         coefficients[:, 0] = speed * np.cos(angle)
         coefficients[:, 1] = speed * np.sin(angle)
         centers = np.zeros((n, 2))
-        return hyperflow(coefficients, centers, self._diameters(n), self.size, self.fov)
+        return hyperflow(
+            coefficients, centers, self._diameters(n), self._shape, self.fov
+        )
 
 
 class HeadingFlow(_Stimulus):
@@ -350,8 +366,9 @@ class HeadingFlow(_Stimulus):
 
     Parameters
     ----------
-    size : int, default=17
-        Pixels along each side of the field.
+    size : int or (int, int), default=17
+        Pixels along each side of the field, or its (rows, columns). Pixels are square,
+        so `fov` then sets the width, and the height follows.
     fov : float, default=45.0
         The field spans -fov to +fov degrees.
     speed : float, default=0.5
@@ -381,7 +398,7 @@ class HeadingFlow(_Stimulus):
     _has_angle = True
 
     def __init__(
-        self, size: int = 17, fov: float = 45.0, *, speed: float = 0.5
+        self, size: Size = 17, fov: float = 45.0, *, speed: float = 0.5
     ) -> None:
         self.size = size
         self.fov = fov
@@ -398,5 +415,5 @@ class HeadingFlow(_Stimulus):
         wall_motion[:, 0, 2] = -self.speed * np.cos(elevation) * np.sin(azimuth)
         wall_motion[:, 1, 2] = -self.speed * np.sin(elevation)
         wall_motion[:, 2, 2] = -self.speed * np.cos(elevation) * np.cos(azimuth)
-        basis = flow_basis(retinal_rays(self.size, self.fov))
+        basis = flow_basis(retinal_rays(self._shape, self.fov))
         return wall_motion.reshape(-1, 9) @ basis

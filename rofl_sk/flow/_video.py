@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from rofl_sk._arrays import list_names
 from rofl_sk._reporting import warn
 from rofl_sk._validation import check_number
+from rofl_sk.flow._fields import Size, warn_if_passes_for_square
 from rofl_sk.flow._gaze import Showings, wrong_length
 from rofl_sk.flow._retina import Window
 from rofl_sk.flow._video_cadence import Cadence
@@ -49,8 +50,9 @@ class VideoFlow(WindowTransformer):
 
     Parameters
     ----------
-    size : int, default=17
-        Samples along each side of the window.
+    size : int or (int, int), default=17
+        Samples along each side of the window, or its (rows, columns). Cells are square,
+        so `fov` then sets the width, and the height follows.
     fov : float, default=15.0
         The samples run from -fov to +fov degrees about `origin`.
     origin : (float, float), default=(0, 0)
@@ -103,7 +105,7 @@ class VideoFlow(WindowTransformer):
 
     def __init__(
         self,
-        size: int = 17,
+        size: Size = 17,
         fov: float = 15.0,
         origin: tuple[float, float] = (0, 0),
         pixels_per_degree: float = 20.0,
@@ -143,11 +145,12 @@ class VideoFlow(WindowTransformer):
 
         Returns
         -------
-        flow : float32 ndarray of shape (n_showings * n, 2 * size * size)
-            In rad/s. Each row is a C-order (2, size, size) field, with row 0 at the
-            bottom and y up.
+        flow : float32 ndarray of shape (n_showings * n, 2 * rows * columns)
+            In rad/s. Each row is a C-order (2, rows, columns) field, with row 0 at
+            the bottom and y up.
         """
         showings = Showings(self._window(), self._gaze(gaze))
+        warn_if_passes_for_square(showings.window.shape)
         return showings.rows(self._fields(X, showings), first_step=1)
 
     def frame_times(self, X: Any) -> np.ndarray:

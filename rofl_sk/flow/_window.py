@@ -8,11 +8,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
-from rofl_sk._angles import check_fov
 from rofl_sk._arrays import pixel_names
 from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option
-from rofl_sk.flow._fields import MAX_SIZE
+from rofl_sk.flow._fields import Size, check_grid, warn_if_passes_for_square
 from rofl_sk.flow._frames import iter_frames
 from rofl_sk.flow._gaze import Showings, check_gaze, wrong_length
 from rofl_sk.flow._retina import Motion, Window, check_origin
@@ -21,7 +20,7 @@ from rofl_sk.flow._retina import Motion, Window, check_origin
 class WindowTransformer(PlainParamsMixin, TransformerMixin, BaseEstimator):
     """A transformer from a series of frames to flow on a window. It learns nothing."""
 
-    size: int
+    size: Size
     fov: float
     origin: tuple[float, float]
     pixels_per_degree: float
@@ -49,7 +48,7 @@ class WindowTransformer(PlainParamsMixin, TransformerMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return names such as ``vx_r0_c3``: component, row and column."""
-        return pixel_names(self._window().shape[0])
+        return pixel_names(self._window().shape)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -60,13 +59,11 @@ class WindowTransformer(PlainParamsMixin, TransformerMixin, BaseEstimator):
         return tags
 
     def _window(self) -> Window:
-        check_number(self.size, "size", 2, MAX_SIZE, integer=True)
-        check_fov(self.fov)
+        shape = check_grid(self.size, self.fov, 2)
         check_number(self.pixels_per_degree, "pixels_per_degree", 0, strict=True)
         check_number(self.frame_rate, "frame_rate", 0, strict=True)
         check_option(self.projection, "projection", ["linear", "tangent"])
         origin = check_origin(self.origin)
-        shape = (self.size, self.size)
         return Window(shape, self.fov, origin, self.pixels_per_degree, self.projection)
 
     def _gaze(self, gaze: ArrayLike | None) -> np.ndarray | None:
@@ -91,8 +88,9 @@ class DenseFlowWindow(WindowTransformer):
 
     Parameters
     ----------
-    size : int, default=17
-        Samples along each side of the window.
+    size : int or (int, int), default=17
+        Samples along each side of the window, or its (rows, columns). Cells are square,
+        so `fov` then sets the width, and the height follows.
     fov : float, default=15.0
         The samples run from -fov to +fov degrees about `origin`.
     origin : (float, float), default=(0, 0)
@@ -127,7 +125,7 @@ class DenseFlowWindow(WindowTransformer):
 
     def __init__(
         self,
-        size: int = 17,
+        size: Size = 17,
         fov: float = 15.0,
         origin: tuple[float, float] = (0, 0),
         pixels_per_degree: float = 20.0,
@@ -158,15 +156,16 @@ class DenseFlowWindow(WindowTransformer):
 
         Returns
         -------
-        flow : float32 ndarray of shape (n_showings * n, 2 * size * size)
-            In rad/s. Each row is a C-order (2, size, size) field, with row 0 at the
-            bottom and y up.
+        flow : float32 ndarray of shape (n_showings * n, 2 * rows * columns)
+            In rad/s. Each row is a C-order (2, rows, columns) field, with row 0 at
+            the bottom and y up.
         """
         showings, steps = self._steps(X, gaze)
+        warn_if_passes_for_square(showings.window.shape)
         return showings.rows(fields for fields, _ in steps)
 
     def valid_mask(self, X: Any, *, gaze: ArrayLike | None = None) -> np.ndarray:
-        """Return which cells hold a known pixel, as bool (n_rows, size, size)."""
+        """Return which cells hold a known pixel, as bool (n, rows, columns)."""
         showings, steps = self._steps(X, gaze)
         rows = showings.rows(known for _, known in steps)
         return rows.reshape(-1, *showings.window.shape)

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rofl_sk._arrays import as_array, in_pixel_order
+from rofl_sk._arrays import as_array
 from rofl_sk._optional import import_optional
-from rofl_sk._validation import check_number, field_size, plain_arguments
+from rofl_sk._validation import check_number, plain_arguments
+from rofl_sk.flow._fields import as_fields
 from rofl_sk.plotting._axes import get_axes
 
 if TYPE_CHECKING:
@@ -36,28 +37,27 @@ def _top_speed(fields: np.ndarray) -> float:
 
 
 def _as_floats(flow: ArrayLike) -> np.ndarray:
-    if isinstance(flow, pd.Series):  # one row of a table
-        return _as_floats(flow.to_frame().T)[0]
-    flow = as_array(in_pixel_order(flow), "flow", np.float64, missing=True)
+    flow = as_array(flow, "flow", np.float64, missing=True)
     return np.where(np.isfinite(flow), flow, np.nan)
 
 
 def _as_fields(X: ArrayLike) -> np.ndarray:
-    X = _as_floats(X)
-    size = field_size(X.shape)
-    if not len(X):
+    fields = _as_floats(as_fields(X, missing=True))
+    if not fields.size:
         raise ValueError("There are no fields to draw.")
-    return X.reshape(-1, 2, size, size)
+    return fields
 
 
 def _one_field(flow: ArrayLike) -> tuple[np.ndarray, bool]:
     """Return (2, height, width) with y up, and whether `flow` was a dense frame."""
+    if isinstance(flow, pd.Series):  # one row of a table
+        return _as_fields(flow.to_frame().T)[0], False
     flow = _as_floats(flow)
     if flow.ndim == 3 and flow.shape[2] == 2 and flow.shape != (2, 2, 2):
         return np.moveaxis(flow[::-1] * [1, -1], 2, 0), True
     if flow.ndim not in (1, 3):
         raise ValueError(
-            "flow must be one field of shape (2 * size * size,) or (2, size, size), "
+            "flow must be one field of shape (2 * size * size,) or (2, rows, columns), "
             f"or one frame of shape (height, width, 2); got {flow.shape}."
         )
     return _as_fields(flow[None])[0], False
@@ -70,9 +70,11 @@ def _lay_out(
     height, width = shape
     if fov is not None:
         check_number(fov, "fov", 0, strict=True)
-        x, y = (fov * n / max(n - 1, 1) for n in (width, height))
-        ticks = [-fov, 0, fov]
-        ax.set(xlabel="x (deg)", ylabel="y (deg)", xticks=ticks, yticks=ticks)
+        spacing = 2 * fov / max(width - 1, 1)
+        x, y = spacing * width / 2, spacing * height / 2
+        top = fov if height == width else spacing * (height - 1) / 2
+        ax.set(xlabel="x (deg)", xticks=[-fov, 0, fov])
+        ax.set(ylabel="y (deg)", yticks=[-top, 0, top])
         return -x, x, -y, y
     ax.locator_params(integer=True)
     if dense:
@@ -157,13 +159,13 @@ def plot_flow(
     Parameters
     ----------
     flow : array-like
-        A field of shape (2 * size * size,) or (2, size, size), or a frame of shape
-        (height, width, 2) with v down, as the file readers give. What is NaN or
-        masked is drawn white.
+        A field of shape (2 * size * size,) or (2, rows, columns), a row of a table of
+        fields, or a frame of shape (height, width, 2) with v down, as the file readers
+        give. What is NaN or masked is drawn white.
     max_speed : float, default=None
         The speed at which colour saturates. By default, the 99th percentile.
     fov : float, default=None
-        If given, the axes run from -fov to +fov degrees and not in pixels.
+        If given, the axes are in degrees, and x runs from -fov to +fov.
     unit : str, default=None
         The unit of speed. By default rad/s for a field and pixels/frame for a frame.
     wheel : bool, default=True
@@ -215,7 +217,7 @@ def plot_flow_arrows(
     step : int, default=None
         Pixels between arrows. By default, at most 24 arrows fit along a side.
     fov : float, default=None
-        If given, the axes run from -fov to +fov degrees and not in pixels.
+        If given, the axes are in degrees, and x runs from -fov to +fov.
     unit : str, default=None
         The unit of speed. By default rad/s for a field and pixels/frame for a frame.
     ax : matplotlib Axes, default=None
@@ -266,22 +268,21 @@ def _plot_grid(
     rows: Sequence[str] = (),
     columns: Sequence[str] = (),
 ) -> "Axes":
-    """Tile fields (n_rows, n_columns, 2, size, size), each over its scale."""
-    n_rows, n_columns, _, size, _ = fields.shape
+    """Tile fields (n_rows, n_columns, 2, height, width), each over its scale."""
+    n_rows, _, _, height, width = fields.shape
     ax = get_axes(ax)
     fields = fields / np.asarray(scales)[..., None, None, None]
-    gap = max(1, size // 16)
+    gap = max(1, min(height, width) // 16)
     pad = [(0, 0)] * 3 + [(0, gap)] * 2
     tiles = np.pad(fields[..., ::-1, :], pad, constant_values=np.nan)
-    pitch = size + gap
-    image = tiles.transpose(2, 0, 3, 1, 4).reshape(2, n_rows * pitch, n_columns * pitch)
+    image = tiles.transpose(2, 0, 3, 1, 4).reshape(2, n_rows * (height + gap), -1)
     ax.imshow(
         _flow_to_rgb(image[:, :-gap, :-gap], 1.0),
         origin="upper",
         interpolation="nearest",
     )
-    for axis, labels in ((ax.xaxis, columns), (ax.yaxis, rows)):
-        axis.set_ticks(np.arange(len(labels)) * pitch + (size - 1) / 2, labels)
+    for axis, labels, side in (ax.xaxis, columns, width), (ax.yaxis, rows, height):
+        axis.set_ticks(np.arange(len(labels)) * (side + gap) + (side - 1) / 2, labels)
     ax.tick_params(length=0)
     ax.set_frame_on(False)
     _add_wheel(ax, 1.0, "× top speed")
@@ -297,7 +298,7 @@ def plot_reconstructions(
 
     Parameters
     ----------
-    X, reconstructions : array-like of shape (n, 2 * size * size) or (n, 2, size, size)
+    X, reconstructions : array-like, (n, 2 * size * size) or (n, 2, rows, columns)
         A few fields, and ``model.inverse_transform(model.transform(X))``.
     ax : matplotlib Axes, default=None
         Where to draw. By default, in a new figure.
@@ -340,7 +341,7 @@ def plot_samples(
 
     Parameters
     ----------
-    X : array-like of shape (n, 2 * size * size) or (n, 2, size, size)
+    X : array-like of shape (n, 2 * size * size) or (n, 2, rows, columns)
         Fields, such as ``vae.sample(18)``.
     n_columns : int, default=6
         Fields in a row.
@@ -377,7 +378,8 @@ def plot_traversal(
     Parameters
     ----------
     traversal : array-like of shape (n_scenes, n_values, 2 * size * size)
-        The result of ``vae.traverse(X, latent, values)``.
+        The result of ``vae.traverse(X, latent, values)``. Fields may also have the
+        shape (2, rows, columns).
     values : array-like of shape (n_values,)
         The values that the latent took.
     ax : matplotlib Axes, default=None
@@ -421,10 +423,10 @@ def plot_receptive_field(
 
     Parameters
     ----------
-    receptive_field : array-like of shape (size, size)
+    receptive_field : array-like of shape (rows, columns)
         One map from :func:`~rofl_sk.flow.receptive_fields`.
     fov : float, default=None
-        If given, the axes run from -fov to +fov degrees and not in pixels.
+        If given, the axes are in degrees, and x runs from -fov to +fov.
     ax : matplotlib Axes, default=None
         Where to draw. By default, in a new figure.
 
@@ -442,7 +444,7 @@ def plot_receptive_field(
     gains = as_array(receptive_field, "receptive_field", np.float64, missing=True)
     if gains.ndim != 2:
         raise ValueError(
-            f"receptive_field must be one map, (size, size); got {gains.shape}."
+            f"receptive_field must be one map, (rows, columns); got {gains.shape}."
         )
     ax = get_axes(ax)
     extent = _lay_out(ax, gains.shape, fov)
