@@ -7,8 +7,12 @@ from rofl_sk.vae._estimators import (
     NVAETransformer,
     VAETransformer,
 )
+from rofl_sk.vae._old_pickles import register_old_modules
 from rofl_sk.vae.networks._family import Family, Recipe
 from rofl_sk.vae.networks._hierarchy import Gaussian, Network, Trace
+
+register_old_modules()
+del register_old_modules
 
 __all__ = [
     "AETransformer",

@@ -94,6 +94,14 @@ class BaseAutoencoder(
         self.verbose = verbose
         self.architecture_params = architecture_params
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"architecture_params": None} | state)
+        if "architecture_params" not in state and "net_" in state:  # of format 1's time
+            self._adopt(self.net_)
+            self._column_labels = labels_from_json(
+                [*state.get("feature_names_in_", [])]
+            )
+
     @atomic_fit
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Train a new model on flow.

@@ -61,6 +61,17 @@ def test_files_of_format_1_still_open(name):
     assert (model.beta, len(model.history_)) == (0.5, 5)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_pickle_from_the_time_of_format_1_still_opens():
+    """It lacks `history_`, which only the same version of pandas is sure to open."""
+    expected = np.load(FIXTURES / "expected.npz")
+    model = pickle.loads((FIXTURES / "VAETransformer.pickle").read_bytes())
+    model = pickle.loads(pickle.dumps(model))
+    X, Z = expected["X"], expected["VAETransformer_latents"]
+    assert_allclose(model.transform(X), Z, atol=1e-3)
+    assert (clone(model).beta, len(model.partial_fit(X).history_)) == (0.5, 6)
+
+
 def test_a_file_of_format_2_still_opens():
     model = CNVAETransformer.load(FIXTURES.with_name("format_2") / "model.safetensors")
     expected = np.load(FIXTURES.with_name("format_2") / "expected.npz")
