@@ -5,17 +5,18 @@ import numpy as np
 from rofl_sk._optional import import_optional
 
 _FEW = 0.02  # the share of the pixels, at each end, that may be outliers
-_FAR = 3  # outliers count if they stretch the range of the rest this many times
+_FAR = 6  # outliers count if they stretch the range of the rest this many times
+_GAP = 3  # a ratio between neighbouring contrasts that only an outlier has
 _HEADROOM = 0.25  # of that range, kept on each side
 _ROUNDING = 2e-6  # of the brightness: what shrinking leaves on a blank screen
 _CHANGE = 0.02  # of a pixel's contrast: one that changes less is still
-_SAMPLES, _ENOUGH = 2**15, 50  # pixels to look at; moving ones to judge by
+_SAMPLES, _ENOUGH = 2**14, 50  # pixels to look at; moving ones to judge by
 
 
 def _before_gap(deviations: np.ndarray) -> np.ndarray:
     """Leave out the largest deviations, if a wide gap parts them from most others."""
     upper = np.sort(np.abs(deviations))[len(deviations) * 3 // 4 :]
-    limits = upper[:-1][upper[1:] > _FAR * upper[:-1]]
+    limits = upper[:-1][upper[1:] > _GAP * upper[:-1]]
     return deviations[np.abs(deviations) <= limits[0]] if len(limits) else deviations
 
 
@@ -25,8 +26,11 @@ def _usual_range(pair: np.ndarray) -> tuple[float, float]:
     Sparse dots are few too, but they change, unlike a stuck pixel. And they are in both
     frames, unlike a flash.
     """
-    values = pair.reshape(2, -1)[:, :: pair.size // _SAMPLES | 1]
-    middle, ends = np.median(values), [_FEW, 1 - _FEW]
+    values, ends = pair.reshape(2, -1), [_FEW, 1 - _FEW]
+    sample = values[:, :: pair.size // _SAMPLES | 1]
+    low, middle, high = np.quantile(sample, [_FEW, 0.5, 1 - _FEW])
+    if _FAR * (high - low) > np.ptp(pair):
+        return float(low), float(high)
     contrast = np.abs(values - middle)
     changes = np.abs(values[1] - values[0]) > _CHANGE * contrast
     moving = changes & (contrast > _ROUNDING * abs(middle))
@@ -34,7 +38,6 @@ def _usual_range(pair: np.ndarray) -> tuple[float, float]:
         return 0, 0
     bulks = (_before_gap(v[m] - middle) for v, m in zip(values, moving, strict=True))
     lows, highs = middle + np.transpose([np.quantile(bulk, ends) for bulk in bulks])
-    low, high = np.quantile(values, ends)
     return float(min(low, lows.max())), float(max(high, highs.min()))
 
 

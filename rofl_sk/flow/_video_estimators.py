@@ -28,8 +28,9 @@ _ANTI_ALIAS = 0.4  # pixels: without this blur, small dots move in jumps once sh
 _MAX_THREADS = 4  # more would wait for the decoder
 _PIXELS_PER_CELL = 12  # fine grids shrink no further than this
 _LINE_STEP = 16  # pixels
-_ANY_MOTION, _CLEAR_MOTION = 0.02, 0.25  # pixels
+_ANY_MOTION, _CLEAR_MOTION, _SLOW = 0.02, 0.25, 0.6  # pixels
 _DOT_SIDE = 17  # pixels: a search's flow is kept half this far past the last detail
+_DOT_WINDOW = 12  # pixels over which slow dots are pooled
 _LEAST_AREA = 24**2  # pixels: a smaller stimulus is mostly rim
 _FAINT_CHANGE = 0.2  # grey levels, on average: a fixation point changes less
 # An outline's overlap between frames. An aperture stays, and an object may not.
@@ -69,6 +70,13 @@ def _shows_little(
     total = change[stimulus].sum()
     is_grazed = is_still and total - change[inside].sum() > _AT_RIM * total
     return total > _FAINT_CHANGE * area and (area < _LEAST_AREA or is_grazed)
+
+
+def _are_slow_dots(pair: np.ndarray, flow: np.ndarray, inside: np.ndarray) -> bool:
+    """Tell whether a search would be dragged by the still background or the rim."""
+    if has_slope(pair[0]).mean() > 0.5 or not inside.any():
+        return False
+    return _ANY_MOTION < np.quantile(np.hypot(*flow[inside].T), 0.95) < _SLOW
 
 
 class DefaultEstimator:
@@ -146,6 +154,9 @@ class DefaultEstimator:
             flow, is_lost, stripes = np.zeros((*self._shape, 2)), False, None
             if visible.any():
                 flow, is_lost, stripes = self._search(pair, visible)
+                if stripes is None and _are_slow_dots(pair, flow, inside):
+                    fit = slowest_flow(pair, inside, _DOT_WINDOW)
+                    flow = fit.flow if fit.misfit < _POOR_FIT else flow
         upward = None if stripes is None else stripes * [1, -1]
         motion = Motion(visible[..., None] * flow, self._y, self._x, visible, upward)
         return motion, TOO_SMALL if is_small else UNEXPLAINED if is_lost else None
