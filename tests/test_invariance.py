@@ -191,6 +191,24 @@ CALLS = {
         ),
         *(Z, Y, TRIALS, 2),
     ),
+    "evaluate": (
+        lambda X, Y, trial, ids, covariates, n: (
+            benchmark.evaluate(
+                {"a": np.abs},
+                datasets.Recording(X, Y, 1, trial, ids, covariates),
+                cv=n,
+                controls=False,
+                history=n,
+            ).summary
+        ),
+        *(Z, Y, TRIALS, np.arange(140.0) % 120, Z[::-1, 0].copy(), 2),
+    ),
+    "Recording.from_spikes": (
+        lambda X, spikes, frames, n: datasets.Recording.from_spikes(
+            X, [spikes], frames, bin_width=n
+        ),
+        *(Z[:6], whole(50), np.arange(-100.0, 101, 40), 20),
+    ),
     "load_task": (lambda n: benchmark.load_task("obj-1", n_samples=n), 120),
     "record_physiology": (
         lambda n: benchmark.record_physiology(lambda X: X[:, :2], size=n, fov=n),

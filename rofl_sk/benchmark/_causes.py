@@ -9,10 +9,10 @@ import pandas as pd
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.parallel import Parallel, delayed
 
+from rofl_sk._models import latents_of
 from rofl_sk._reporting import progress, warn_undefined
 from rofl_sk._validation import check_option
-from rofl_sk.benchmark._controls import CONTROLS
-from rofl_sk.benchmark._models import Encoder, as_encoder, check_models, latents_of
+from rofl_sk.benchmark._controls import CONTROLS, check_models
 from rofl_sk.benchmark._tasks import N_SAMPLES, TASKS, check_task, load_task
 from rofl_sk.metrics import DCIResult, DCIScorer
 
@@ -32,7 +32,7 @@ def _summary(result: DCIResult) -> dict[str, Any]:
 
 def _score_task(
     task: str,
-    encoders: dict[Any, Encoder],
+    encoders: dict[Any, Any],
     controls: Iterable[str],
     n_samples: int,
     by_factor: bool,
@@ -124,7 +124,7 @@ def score_on_causes(
     check_option(controls, "controls", (False, True))
     check_option(by_factor, "by_factor", (False, True))
     added = list(CONTROLS) if controls else []
-    encoders = {n: as_encoder(n, m) for n, m in check_models(models, added).items()}
+    encoders = check_models(models, added)
     if isinstance(tasks, str):
         tasks = [tasks]
     names = list(dict.fromkeys(TASKS if tasks is None else tasks))

@@ -8,10 +8,10 @@ import pandas as pd
 from sklearn.linear_model import RidgeCV
 
 from rofl_sk._angles import check_fov
+from rofl_sk._models import latents_of
 from rofl_sk._validation import check_number, plain_arguments
 from rofl_sk.benchmark import _protocols as protocols
 from rofl_sk.benchmark import _tuning as tuning
-from rofl_sk.benchmark._models import as_encoder, latents_of
 from rofl_sk.flow._geometry import retinal_rays
 
 _MAX_SIZE = 129
@@ -128,7 +128,7 @@ def record(name: Any, model: Any, size: int, fov: float) -> Physiology:
         protocols.uniform_flow(size),
         ahead,
     ]
-    Z = latents_of(name, as_encoder(name, model), np.vstack(stimuli, dtype=np.float32))
+    Z = latents_of(name, model, np.vstack(stimuli, dtype=np.float32))
     starts = np.cumsum([len(rows) for rows in stimuli[:-1]])
     translation, rotation, spiral, uniform, Z = np.split(Z.astype(np.float64), starts)
 

@@ -10,8 +10,8 @@ from rofl_sk._arrays import check_numeric
 from rofl_sk._reporting import progress, warn_undefined
 from rofl_sk._validation import check_option, plain_arguments
 from rofl_sk.baselines import MSTdNMF, MTPopulation, RandomFeatures
+from rofl_sk.benchmark._controls import check_models
 from rofl_sk.benchmark._electrode import Physiology, check_retina, record
-from rofl_sk.benchmark._models import as_encoder, check_models
 from rofl_sk.benchmark._protocols import walking_flow
 from rofl_sk.benchmark._tuning import fit_speed_tuning
 from rofl_sk.flow._geometry import retinal_rays
@@ -155,7 +155,7 @@ def score_on_physiology(
     check_option(controls, "controls", (False, True))
     check_retina(size, fov)
     added = list(_CONTROLS) if controls else []
-    encoders = {n: as_encoder(n, m) for n, m in check_models(models, added).items()}
+    encoders = check_models(models, added)
     monkey = dict(_MONKEY)
     if speed_tuning is not None:
         monkey |= _recorded_speed_statistics(speed_tuning)

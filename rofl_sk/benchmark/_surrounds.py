@@ -1,32 +1,35 @@
 """Which kind of surround explains a recorded V1 neuron."""
 
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.model_selection import KFold, check_cv
 
 from rofl_sk._arrays import list_names
-from rofl_sk._reporting import progress, warn
+from rofl_sk._reporting import progress, warn_undefined
+from rofl_sk.benchmark._doubts import warn_of_design
+from rofl_sk.benchmark._evaluation import score_runs
+from rofl_sk.benchmark._experiment import Experiment
+from rofl_sk.benchmark._loop import Loop, UnscorableError
+from rofl_sk.datasets import Recording
 from rofl_sk.gsm import V1Regressor
-from rofl_sk.gsm._counts import pool_counts
+from rofl_sk.gsm._counts import TuningReadOut
 from rofl_sk.gsm._surrounds import SURROUNDS
-from rofl_sk.metrics import BrainAlignmentScorer
-from rofl_sk.metrics._alignment_scores import bits_per_spike
 
-_SCORES = ["r", "noise_ceiling", "normalized_r"]
+_SCORES = ["r", "bits_per_spike", "noise_ceiling", "normalized_r"]
 
 
-def _check_folds(cv: Any, n_images: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    rows = np.arange(n_images)
+def _check_cv(cv: Any, n_images: int) -> Any:
+    """Refuse folds that leave an image untested, or train on one that they test."""
     if isinstance(cv, Integral):
-        cv = KFold(int(cv), shuffle=True, random_state=0)
-    folds = [(rows[train], rows[test]) for train, test in check_cv(cv).split(rows)]
+        return cv
+    rows = np.arange(n_images)
+    given = list(cv if isinstance(cv, Iterable) else cv.split(rows))
+    folds = [(rows[train], rows[test]) for train, test in given]
     tested = np.sort(np.concatenate([rows[:0], *(test for _, test in folds)]))
     if not np.array_equal(tested, rows) or any(np.isin(*f).any() for f in folds):
         raise ValueError(
@@ -36,20 +39,29 @@ def _check_folds(cv: Any, n_images: int) -> list[tuple[np.ndarray, np.ndarray]]:
     return folds
 
 
-def _score_neuron(held_out: np.ndarray, counts: np.ndarray) -> dict[str, float]:
-    """Score held-out rates (n_images, 1) against counts (n_repeats, n_images, 1)."""
-    scores = {"r": np.nan, "bits_per_spike": np.nan}
-    means, n_repeats = pool_counts(counts)
-    if not (held_out > 0).all() or not np.ptp(means[n_repeats > 0]):
-        return scores
-    log_rates = np.tile(np.log(held_out), (len(counts), 1))
-    scores["bits_per_spike"] = bits_per_spike(log_rates, counts.reshape(-1, 1)).item()
-    y = counts if len(counts) > 1 else counts[0]
-    # Fitted from the counts to themselves, the scorer's read-out leaves r as it is.
-    # One feature has no alignment, and the caller reports any other NaN.
-    with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
-        result = BrainAlignmentScorer(cv=2).fit(means, y).evaluate(held_out, y)
-    return scores | result.to_frame().filter(_SCORES).iloc[0].to_dict()
+def _score_model(
+    regressor: V1Regressor, images: Any, counts: Any, cv: Any, checks_design: bool
+) -> pd.DataFrame:
+    """Fit a regressor, and run each receptive field's responses through the loop."""
+    parts: list[pd.DataFrame] = []
+
+    def score(neurons: np.ndarray, patches: Any, responses: Any, Y: np.ndarray) -> None:
+        experiment = Experiment.of(Recording(patches, Y[0], bin_width=None), Y)
+        table = pd.DataFrame(np.nan, neurons, _SCORES if len(Y) > 1 else _SCORES[:2])
+        with suppress(UnscorableError):
+            loop = Loop(experiment, TuningReadOut(), cv, None, 0)
+            if checks_design and not parts:
+                warn_of_design(loop)
+            scores = score_runs(loop, {0: loop.run(responses.astype(np.float64))})[0]
+            table = table.assign(**{name: scores[name].values for name in table})
+        parts.append(table)
+
+    regressor._fit(images, counts, score)
+    table = pd.concat(parts).sort_index()
+    names = table.index if regressor._labels is None else regressor._labels
+    table.insert(0, "neuron", names.to_flat_index())
+    fitted = "orientation", "gain", "baseline"
+    return table.assign(**{name: getattr(regressor, f"{name}_") for name in fitted})
 
 
 def score_surrounds(
@@ -67,6 +79,7 @@ def score_surrounds(
 
     For each model, a :class:`~rofl_sk.gsm.V1Regressor` fits every neuron's orientation,
     gain and baseline, and predicts each image from the folds that do not hold it.
+    The folds and the scores are those of :func:`evaluate`.
 
     Parameters
     ----------
@@ -83,18 +96,18 @@ def score_surrounds(
         surround of a shipped one. By default, all four kinds.
     cv : int, splitter or iterable of (train, test) indices, default=5
         Folds that test each image once. A number gives shuffled folds, the same each
-        time. Contiguous ones lower the scores of a neuron whose rate drifts.
+        time, or leaves out one image at a time if there are 30 or fewer.
     verbose : int, default=1
         Whether to show a progress bar.
 
     Returns
     -------
     DataFrame
-        A row for each ``model`` and ``neuron``. ``r`` is Pearson's r from
-        :class:`~rofl_sk.metrics.BrainAlignmentScorer`, with ``noise_ceiling`` and
-        ``normalized_r`` if there are repeats. ``bits_per_spike`` is the gain in Poisson
-        log-likelihood over the mean count. ``orientation``, ``gain`` and ``baseline``
-        are fitted on all the images. What is undefined is NaN, with a warning.
+        A row for each ``model`` and ``neuron``. ``r`` is the held-out correlation, with
+        ``noise_ceiling`` and ``normalized_r`` if there are repeats. ``bits_per_spike``
+        is the gain in Poisson log-likelihood over the mean count. ``orientation``,
+        ``gain`` and ``baseline`` are fitted on all the images. What is undefined is
+        NaN, with a warning.
 
     Examples
     --------
@@ -113,29 +126,23 @@ def score_surrounds(
     models = {kind: kind for kind in SURROUNDS} if models is None else models
     if not models:
         raise ValueError("models must name at least one model.")
-    folds = _check_folds(cv, np.shape(images)[0])
-    tables = []
+    cv = _check_cv(cv, np.shape(images)[0])
+    tables: list[pd.DataFrame] = []
     for name, model in progress(models.items(), "Models", verbose):
         regressor = V1Regressor(
             model, pixels_per_degree=pixels_per_degree, origin=origin, diameter=diameter
         )
-        y, held_out = regressor._fit(images, counts, folds)
-        neurons = range(y.shape[2]) if regressor._labels is None else regressor._labels
-        table = pd.DataFrame(
-            {"model": name, "neuron": neuron}
-            | _score_neuron(held_out[:, [i]], y[..., [i]])
-            for i, neuron in enumerate(neurons)
-        )
-        for column in ("orientation", "gain", "baseline"):
-            table[column] = getattr(regressor, f"{column}_")
+        table = _score_model(regressor, images, counts, cv, checks_design=not tables)
+        table.insert(0, "model", [name] * len(table))
         tables.append(table)
     result = pd.concat(tables, ignore_index=True)
-    undefined = result.filter(_SCORES).isna().any(axis=1)
-    if undefined.any():
-        warn(
-            "Neurons that are constant, silent or missing in some fold's training "
-            "images, or whose repeats do not agree, have NaN scores: "
-            f"{list_names(result['neuron'][undefined].unique())}.",
-            UndefinedMetricWarning,
+    undefined = result["neuron"][result.filter(_SCORES).isna().any(axis=1)]
+    if len(undefined):
+        warn_undefined(
+            [
+                "Neurons that are constant, silent or missing, or whose repeats agree "
+                "no better than chance, have NaN scores: "
+                f"{list_names(undefined.unique())}."
+            ]
         )
     return result

@@ -59,7 +59,10 @@ def frame_ends(
     is_pause = intervals > max(_MOST_HELD_FRAMES * period, _MOST_HELD_SECONDS)
     is_last = np.r_[is_pause | new_trial[1:], True]
     following = np.r_[onsets[1:], np.inf]
-    ends = np.where(is_last, np.minimum(onsets + period, following), following)
+    # A trial's last frame is as slow as the two before it.
+    earlier = np.r_[0, 0, np.where(is_last[:-1], 0, intervals)]
+    usual = period * np.rint(np.minimum(earlier[1:], earlier[:-1]) / period).clip(1)
+    ends = np.where(is_last, np.minimum(onsets + usual, following), following)
     return ends, np.cumsum(is_last) - is_last, float(period)
 
 

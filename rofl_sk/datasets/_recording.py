@@ -293,7 +293,11 @@ def _check_covariates(covariates: Any) -> np.ndarray | None:
 
 
 def _check_names(names: Any, responses: Any, n_neurons: int) -> pd.Index:
-    index = column_names(responses, n_neurons) if names is None else pd.Index(names)
+    # `dataclasses.replace` hands back the default, whatever the new responses are.
+    is_default = names is None or (
+        isinstance(names, pd.RangeIndex) and names.equals(pd.RangeIndex(len(names)))
+    )
+    index = column_names(responses, n_neurons) if is_default else pd.Index(names)
     if len(index) != n_neurons:
         raise ValueError(f"names has {len(index)} entries for {n_neurons} neurons.")
     if not index.is_unique:

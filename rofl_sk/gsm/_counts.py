@@ -1,8 +1,9 @@
 """The response, gain and baseline that best explain a neuron's spike counts."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
 
 _MAX_DRIVEN = 0.999  # of the mean count, so that no spike is ever impossible
 _MAX_NEWTON_STEPS = 50
@@ -72,12 +73,14 @@ def fit_tuning(responses: np.ndarray, counts: Counts) -> Tuning:
     return Tuning(best, driven / means[best], mean_count - driven)
 
 
-def predict_held_out(
-    responses: np.ndarray, counts: Counts, folds: list[tuple[np.ndarray, np.ndarray]]
-) -> np.ndarray:
-    """Predict each fold's test images from a fit to its training ones, (n_images,)."""
-    rates = np.full(len(responses), np.nan)
-    for train, test in folds:
-        tuning = fit_tuning(responses[train], Counts(*(part[train] for part in counts)))
-        rates[test] = tuning.predict(responses[test])
-    return rates
+class TuningReadOut(RegressorMixin, BaseEstimator):
+    """`fit_tuning` as a regressor, from responses (n_images, n) to mean counts."""
+
+    likelihood = "poisson"
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
+        self.tuning_ = fit_tuning(X, Counts(y, np.ones(len(y))))
+        return self
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.tuning_.predict(X)

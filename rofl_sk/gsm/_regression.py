@@ -1,6 +1,6 @@
 """A model V1 neuron, fitted to the spike counts of a recorded one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from typing import Any, Self
 
@@ -20,7 +20,6 @@ from rofl_sk.gsm._counts import (
     Tuning,
     fit_tuning,
     pool_counts,
-    predict_held_out,
 )
 from rofl_sk.gsm._filters import check_fitted_patches
 from rofl_sk.gsm._luminance import check_range
@@ -112,7 +111,7 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         -------
         self : V1Regressor
         """
-        self._fit(X, y, [])
+        self._fit(X, y, lambda *field: None)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -151,8 +150,8 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         tags.target_tags.positive_only = True
         return tags
 
-    def _fit(self, X: ArrayLike, y: ArrayLike, folds: list[Any]) -> list[np.ndarray]:
-        """Fit, and return the checked counts and the folds' held-out rates."""
+    def _fit(self, X: ArrayLike, y: ArrayLike, on_field: Callable[..., Any]) -> None:
+        """Fit, and report each field's neurons, patches, model responses and counts."""
         n_angles = check_number(
             self.n_orientations, "n_orientations", 1, 720, integer=True
         )
@@ -165,16 +164,14 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         self._is_single = np.ndim(y) == 1
         self._fields = self._check_fields(counts.means.shape[1])
         tunings = np.empty((len(self._fields), len(Tuning._fields)))
-        held_out = np.empty(counts.means.shape)
         for neurons, patches in self._fields_of(images):
             responses = self.model_._respond_at(patches, angles)
             for neuron in neurons:
                 own = Counts(*(part[:, neuron] for part in counts))
                 tunings[neuron] = fit_tuning(responses, own)
-                held_out[:, neuron] = predict_held_out(responses, own, folds)
+            on_field(neurons, patches, responses, given[..., neurons])
         best, self.gain_, self.baseline_ = tunings.T
         self.orientation_ = np.where(self.gain_ > 0, angles[best.astype(int)], np.nan)
-        return [given, held_out]
 
     def _check_images(self, X: ArrayLike, reset: bool) -> np.ndarray:
         images = check_fitted_patches(self, X, reset)

@@ -8,13 +8,14 @@ from sklearn.base import BaseEstimator, clone
 
 from rofl_sk._arrays import check_numeric
 from rofl_sk._fitting import atomic_fit
+from rofl_sk._models import encode
 from rofl_sk._moments import mean_of_defined
 from rofl_sk._reporting import warn_undefined
 from rofl_sk._responses import check_responses, mean_response
 from rofl_sk._validation import check_option
 from rofl_sk.metrics._alignment_result import BrainAlignmentResult
 from rofl_sk.metrics._alignment_scores import evaluate_read_out
-from rofl_sk.metrics._base import BaseScorer, encode
+from rofl_sk.metrics._base import BaseScorer
 from rofl_sk.readouts._lagged_ridge import lagged_ridge
 from rofl_sk.readouts._read_out import LaggedReadOut
 from rofl_sk.readouts._time import check_groups, check_lags, contiguous_folds
@@ -326,7 +327,7 @@ class BrainAlignmentScorer(BaseScorer):
             The mean of `metric` over neurons.
         """
         lags = check_lags(self.lags)
-        Z = check_numeric(encode(estimator, X), "X")
+        Z = check_numeric(encode(estimator, X, groups), "X")
         y = y if targets is None else targets
         Y = mean_response(self._check_responses(y, len(Z)))
         trials = check_groups(groups, len(Z))

@@ -1,4 +1,4 @@
-"""What the scorers share: input checks, and the protocol of ``scoring=``."""
+"""What the scorers share: the checks of their input."""
 
 from typing import Any
 
@@ -11,8 +11,6 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -26,6 +24,7 @@ from rofl_sk._arrays import (
     list_names,
     target_labels,
 )
+from rofl_sk._models import ReadOutMixin
 from rofl_sk._validation import PlainParamsMixin
 
 
@@ -33,41 +32,9 @@ def _are_defaults(labels: pd.Index) -> bool:
     return isinstance(labels, pd.RangeIndex) and labels.start == 0 and labels.step == 1
 
 
-def _unwrap(estimator: Any) -> Any:
-    """Return the fitted estimator inside a freezer, a search or a target transform."""
-    if isinstance(estimator, FrozenEstimator):
-        return _unwrap(estimator.estimator)
-    for name in "best_estimator_", "regressor_":
-        if hasattr(estimator, name):
-            return _unwrap(getattr(estimator, name))
-    return estimator
-
-
-def _steps(estimator: Any) -> list[Any]:
-    """List the steps of an estimator, through any wrappers and nested pipelines."""
-    estimator = _unwrap(estimator)
-    if isinstance(estimator, Pipeline):
-        return [inner for _, step in estimator.steps for inner in _steps(step)]
-    return [estimator]
-
-
-def encode(estimator: Any, X: Any) -> Any:
-    """Pass `X` through the transformers of a fitted estimator, up to its read-out."""
-    estimator = _unwrap(estimator)
-    if not isinstance(estimator, Pipeline) and not hasattr(estimator, "transform"):
-        raise TypeError(
-            f"There are no latents to score: {type(estimator).__name__} has no "
-            "transform method. Pass a transformer, or a Pipeline that holds one."
-        )
-    for step in _steps(estimator):
-        if isinstance(step, BaseScorer):
-            break
-        if hasattr(step, "transform"):
-            X = step.transform(X)
-    return X
-
-
-class BaseScorer(PlainParamsMixin, RegressorMixin, TransformerMixin, BaseEstimator):
+class BaseScorer(
+    ReadOutMixin, PlainParamsMixin, RegressorMixin, TransformerMixin, BaseEstimator
+):
     """A read-out from latents to targets, which also scores the latents."""
 
     target_names_: pd.Index

@@ -79,11 +79,10 @@ def _differences(
     return first - second
 
 
-def _effects(differences: np.ndarray) -> np.ndarray:
-    """Return the mean and Cohen's d along the last axis."""
-    mean = differences.mean(axis=-1)
+def _cohens_d(differences: np.ndarray) -> np.ndarray:
+    """Return the mean over the standard deviation, along the last axis."""
     sd = (differences - differences[..., :1]).std(axis=-1, ddof=1)  # exactly 0 if equal
-    return np.array([mean, divide(mean, sd)])
+    return divide(differences.mean(axis=-1), sd)
 
 
 def _paired_test(
@@ -96,11 +95,15 @@ def _paired_test(
     check_memory(32 * n * n_resamples, f"{n_resamples:,} resamples", "Use fewer.")
     # scipy.stats.bootstrap gives no interval once any resample has no Cohen's d.
     resamples = np.random.default_rng(seed).choice(differences, (n_resamples, n))
-    tails = [(1 - level) / 2, (1 + level) / 2]
-    mean_interval, d_interval = np.nanquantile(_effects(resamples), tails, axis=1).T
-    mean, d = _effects(differences)
-    test = stats.ttest_1samp(differences, 0.0)
-    return mean, *mean_interval, d, *d_interval, test.statistic, test.pvalue
+    tails = np.array([(1 - level) / 2, (1 + level) / 2])
+    d, test = float(_cohens_d(differences)), stats.ttest_1samp(differences, 0.0)
+    # The bootstrap is too narrow for few pairs, and the normal theory for skewed ones.
+    spread = np.sqrt(1 / n + d**2 / (2 * (n - 1)))
+    bounds = np.r_[
+        np.nanquantile(_cohens_d(resamples), tails), d + spread * stats.norm.ppf(tails)
+    ]
+    mean = differences.mean(), *test.confidence_interval(level)
+    return *mean, d, bounds.min(), bounds.max(), test.statistic, test.pvalue
 
 
 @plain_arguments
@@ -134,8 +137,8 @@ def compare_models(
     pairs : iterable of (name, name), default=None
         The models to compare. By default, each with every later one.
     confidence_level : float, default=0.95
-        The level of the percentile intervals, from a bootstrap over the pairs. With
-        fewer than about ten pairs they are too narrow, and ``p`` is the better guide.
+        The level of the intervals. The difference's is from Student's t. That of
+        Cohen's d spans both its normal approximation and a bootstrap over the pairs.
     n_resamples : int, default=9999
         The size of the bootstrap.
     random_state : int, RandomState instance or None, default=0

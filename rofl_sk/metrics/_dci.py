@@ -13,6 +13,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from rofl_sk._arrays import check_numeric
 from rofl_sk._fitting import atomic_fit
+from rofl_sk._models import encode
 from rofl_sk._moments import (
     center_observed,
     column_means,
@@ -23,7 +24,7 @@ from rofl_sk._moments import (
 )
 from rofl_sk._reporting import progress, warn, warn_undefined
 from rofl_sk._validation import check_memory, check_number, check_option
-from rofl_sk.metrics._base import BaseScorer, encode
+from rofl_sk.metrics._base import BaseScorer
 from rofl_sk.metrics._dci_result import SCORES, DCIResult
 from rofl_sk.metrics._dci_scores import (
     Moments,
@@ -367,7 +368,7 @@ class DCIScorer(BaseScorer):
             The value of `metric`.
         """
         y = y if targets is None else targets
-        Z = check_numeric(encode(estimator, X), "X")
+        Z = check_numeric(encode(estimator, X, np.arange(np.shape(X)[0])), "X")
         self._check_targets(y, len(Z))
         Z_fit, Z_test, y_fit, y_test = train_test_split(
             Z, y, test_size=0.5, random_state=self.random_state

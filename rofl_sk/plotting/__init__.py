@@ -16,7 +16,12 @@ from rofl_sk.plotting._gsm import (
     plot_saliency,
     plot_surround_tuning,
 )
-from rofl_sk.plotting._ranking import plot_ranking
+from rofl_sk.plotting._ranking import (
+    plot_comparison,
+    plot_kernels,
+    plot_prediction,
+    plot_ranking,
+)
 from rofl_sk.plotting._scores import (
     plot_importances,
     plot_mutual_information,
@@ -28,13 +33,16 @@ from rofl_sk.plotting._scores import (
 
 __all__ = [
     "plot_bowtie",
+    "plot_comparison",
     "plot_covariance",
     "plot_flow",
     "plot_flow_arrows",
     "plot_flow_wheel",
     "plot_importances",
+    "plot_kernels",
     "plot_mutual_information",
     "plot_predicted_responses",
+    "plot_prediction",
     "plot_r2",
     "plot_ranking",
     "plot_receptive_field",

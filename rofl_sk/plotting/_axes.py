@@ -20,6 +20,21 @@ def get_axes(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(figsize=(5.5, 3.8), layout="compressed")[1]
 
 
+def add_legend(ax: "Axes", handles: list[Any], labels: list[Any]) -> None:
+    """Put a legend above the axes, whose labels stay plain text."""
+    legend = ax.legend(
+        handles,
+        [str(label) for label in labels],
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=3 if max(len(str(label)) for label in labels) < 13 else 2,
+        frameon=False,
+        fontsize="small",
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
 def plot_family(
     ax: "Axes", x: Any, curves: np.ndarray, labels: list[str], title: str
 ) -> None:

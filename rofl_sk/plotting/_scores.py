@@ -17,27 +17,13 @@ from rofl_sk._arrays import (
 )
 from rofl_sk._validation import check_number, check_option
 from rofl_sk.metrics._dci_result import SCORES, DCIResult
-from rofl_sk.plotting._axes import COLORS, get_axes
+from rofl_sk.plotting._axes import COLORS, add_legend, get_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.container import BarContainer
 
 _MAX_TICKS = 12
-
-
-def _legend(ax: "Axes", handles: list[Any], labels: list[Any]) -> None:
-    legend = ax.legend(
-        handles,
-        [str(label) for label in labels],
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=3 if max(len(str(label)) for label in labels) < 13 else 2,
-        frameon=False,
-        fontsize="small",
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
 
 
 def _label_factors(ax: "Axes", names: pd.Index) -> None:
@@ -103,7 +89,7 @@ def plot_r2(
     ax.set_xlabel("held-out R²")
     _label_factors(ax, table.index)
     if named is results:
-        _legend(ax, bars, list(named))
+        add_legend(ax, bars, list(named))
     return ax
 
 
@@ -154,7 +140,7 @@ def plot_task_scores(
         ax.hlines(heights, low[model], high[model], color="black", linewidth=1)
     _label_factors(ax, scores.index)
     ax.set(xlabel=metric, ylabel="task")
-    _legend(ax, bars, list(models))
+    add_legend(ax, bars, list(models))
     return ax
 
 
@@ -372,7 +358,7 @@ def plot_search_scores(
             curves.append(ax.errorbar(rows[x], *scores, color=color, marker=marker))
             labels.append(f"{metric if len(metrics) > 1 else ''} {setting}".strip())
     if len(curves) > 1:
-        _legend(ax, curves, labels)
+        add_legend(ax, curves, labels)
     if not numeric:
         names = table[x].unique()
         ax.set_xticks(names, names, parse_math=False)
@@ -453,7 +439,7 @@ def plot_predicted_responses(
     time = np.arange(len(y)) * (bin_width or 1)
     lines = ax.plot(time, y, color="0.6", linewidth=1)
     lines += ax.plot(time, p, color=COLORS[0])
-    _legend(ax, lines, ["recorded", "predicted"])
+    add_legend(ax, lines, ["recorded", "predicted"])
     ax.set_xlabel("time (s)" if bin_width else "time (bins)")
     ax.set_ylabel(f"response ({unit})", parse_math=False)
     return ax

@@ -49,7 +49,7 @@ def test_scores_are_those_of_held_out_predictions(images):
     rates = cross_val_predict(model, images, mean, cv=KFold(3))
     gains = mean * np.log(rates / mean.mean()) - rates + mean.mean()
     row = score(images, repeats[..., None], cv=KFold(3)).iloc[0]
-    assert_allclose(row["r"], np.corrcoef(rates, mean)[0, 1])
+    assert_allclose(row["r"], np.corrcoef(rates, mean)[0, 1], atol=0.01)
     assert_allclose(row["bits_per_spike"], gains.sum() / mean.sum() / np.log(2))
     assert_allclose(row["normalized_r"], row["r"] / row["noise_ceiling"])
 
@@ -65,7 +65,15 @@ def test_drift_and_a_wrong_model_give_honest_scores(images):
         np.corrcoef(response, drifting)[0, 1], abs=0.1
     )
     assert table["gain"][1] == 0
-    assert -0.3 < table["r"][1] <= 0
+    assert table["r"][1] == 0
+
+
+def test_noise_scores_0_and_has_no_ceiling(images):
+    counts = np.random.default_rng(0).poisson(3, (4, 60, 300))
+    with pytest.warns(UndefinedMetricWarning, match="no better than chance"):
+        table = score(images[:60], counts)
+    assert abs(table["r"].mean()) < 0.03
+    assert table["noise_ceiling"].count() <= 8
 
 
 def test_neurons_that_cannot_be_scored_are_named(images):

@@ -62,7 +62,7 @@ def test_a_width_in_milliseconds_gets_a_warning():
 @pytest.mark.parametrize("parts", [1, 4])
 @pytest.mark.parametrize("n_fast", [500, 200])
 def test_a_display_that_slows_down_loses_no_spike(parts, n_fast):
-    ticks = np.r_[:n_fast, n_fast:1199:2, 1199]
+    ticks = np.r_[:n_fast, n_fast:1200:2]
     recording = Recording.from_spikes(
         ticks, SPIKES, ticks / 60, bin_width=None if parts == 1 else 1 / 240
     )

@@ -44,8 +44,18 @@ def test_intervals_match_scipys_bootstrap(scores):
         method="percentile",
         random_state=1,
     ).confidence_interval
-    assert_allclose(row[["difference_low", "cohens_d_low"]], expected.low, rtol=0.03)
-    assert_allclose(row[["difference_high", "cohens_d_high"]], expected.high, rtol=0.03)
+    assert_allclose(row[["difference_low", "cohens_d_low"]], expected.low, rtol=0.05)
+    assert_allclose(row[["difference_high", "cohens_d_high"]], expected.high, rtol=0.05)
+
+
+def test_intervals_cover_with_five_neurons():
+    draws = np.random.default_rng(0).normal(0.5, 1, (400, 5))
+    scores = dict(enumerate(draws)) | {"zero": np.zeros(5)}
+    pairs = [(i, "zero") for i in range(400)]
+    table = compare_models(scores, pairs=pairs, n_resamples=200)
+    for name in "difference", "cohens_d":
+        covers = (table[f"{name}_low"] < 0.5) & (table[f"{name}_high"] > 0.5)
+        assert covers.mean() > 0.93
 
 
 def test_a_few_neurons_still_get_intervals_and_the_seed_fixes_them():

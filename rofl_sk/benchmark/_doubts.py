@@ -1,0 +1,156 @@
+"""Warnings that a recording, or the way that it is split, cannot support a score."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import fft, stats
+
+from rofl_sk._moments import center_observed, divide, mean_of_defined
+from rofl_sk._reporting import warn
+from rofl_sk.benchmark._experiment import first_rows, number_runs
+from rofl_sk.benchmark._folds import FEW_CONDITIONS
+from rofl_sk.benchmark._loop import Loop
+from rofl_sk.benchmark._recurrence import (
+    rows_recur,
+    sequences_recur,
+    sketch,
+    trials_recur,
+)
+from rofl_sk.metrics._held_out import mean_by, summing
+
+_N_NEURONS, _N_ROWS = 50, 10_000  # enough to look at
+_LEAST_SCORED = 0.25  # of the bins
+_ALIKE = 0.3  # a correlation between neighbours
+_FEWEST_BLOCKS = 8
+_ROUNDING = 1e-4  # of a whitened component
+
+
+def warn_of_design(loop: Loop) -> None:
+    """Warn if the folds cannot keep what they test apart from what they train on."""
+    components = sketch(loop.experiment.stimulus)
+    fold = np.argmax([fold.test for fold in loop.sets[0]], axis=0)
+    drift = _doubt_drift(loop, components, fold)  # it can look like recurrence too
+    doubts = [drift or _doubt_repeats(loop, components, fold)]
+    if loop.scored_share < _LEAST_SCORED:
+        doubts.append(
+            f"Only {loop.scored_share:.0%} of the bins have all their lags within "
+            "their own trial and fold, and only those are scored. Use shorter lags."
+        )
+    for doubt in filter(None, doubts):
+        warn(doubt)
+
+
+def _doubt_repeats(loop: Loop, S: np.ndarray, fold: np.ndarray) -> str | None:
+    """Look for repeats that equal rows did not give away."""
+    experiment = loop.experiment
+    if experiment.recording.stimulus_id is not None:
+        return None
+    first = first_rows(experiment.ids)  # what was recognised is in one fold
+    S, fold, trial = S[first], fold[first], experiment.trial[first]
+    if rows_recur(S, fold) or (
+        not experiment.has_conditions
+        and (trials_recur(S, fold, trial) or sequences_recur(S, fold))
+    ):
+        return (
+            "Much of the stimulus recurs in different folds, exactly or nearly, so a "
+            "model can score by memorising it. Say which bins showed the same frame or "
+            "condition: call evaluate on a Recording with a stimulus_id."
+        )
+    return None
+
+
+def _serial_correlation(values: np.ndarray) -> float:
+    x, _ = center_observed(values)
+    return mean_of_defined(divide(np.sum(x[1:] * x[:-1], 0), np.sum(x**2, 0)))
+
+
+def _doubt_drift(loop: Loop, S: np.ndarray, fold: np.ndarray) -> str | None:
+    """Look for slow responses among stimuli that each have a time of their own."""
+    experiment, n_folds = loop.experiment, len(loop.sets[0])
+    first, has_conditions = first_rows(experiment.ids), experiment.has_conditions
+    is_repeated = has_conditions and experiment.has_repeats
+    if has_conditions:
+        blocks = experiment.ids
+        fewest = _FEWEST_BLOCKS if is_repeated else FEW_CONDITIONS + 1
+    else:
+        blocks, fewest = number_runs(fold[first])[experiment.ids], 2 * n_folds + 1
+    is_confirmed = has_conditions and not isinstance(loop.cv, int)
+    if blocks.max() + 1 < fewest or is_confirmed:
+        return None
+    total, time = summing(blocks), np.linspace(0, 1, len(blocks))
+    if np.var(mean_by(total, time)[blocks]) < 0.7 * np.var(time):
+        return None  # the repeats are spread over the recording
+    Y = experiment.responses[:, loop.folds[0].neurons[:_N_NEURONS]]
+    chance = 1.5 / np.sqrt(blocks.max() + 1)
+    if not _serial_correlation(mean_by(total, Y)) > max(_ALIKE / 2, chance):
+        return None
+    if is_repeated:
+        return (
+            "The repeats of each condition follow one another, and neighbouring "
+            "conditions have similar responses, so drift cannot be told from tuning. "
+            "If the conditions were interleaved, put the rows in the order of time."
+        )
+    if not _serial_correlation(mean_by(total, S[experiment.shown, :4])) > _ALIKE:
+        return None
+    return (
+        "Neighbouring rows have similar stimuli and responses, and lie in different "
+        "folds. If rows are in the order of time, drift passes for tuning: give "
+        "evaluate cv=KFold(5), which does not shuffle. If they are conditions that "
+        "were sorted, give it cv=KFold(5, shuffle=True)."
+    )
+
+
+def missed_lag(loop: Loop, Z: np.ndarray) -> int | None:
+    """Return the lag at which the responses follow the features, if the loop lacks it.
+
+    Changes from bin to bin are correlated, since those are free of drift.
+    """
+    experiment, (neurons, train, test), lags = loop.experiment, loop.folds[0], loop.lags
+    start = np.argmax(train | test)
+    rows = slice(start, start + _N_ROWS)
+    reach = max(abs(lags).max(), 12)
+    tried = np.arange(-2 * reach, 5 * reach)
+    inside = np.diff(experiment.trial[rows])[:, None] == 0
+    if inside.sum() < 2 * len(tried):
+        return None
+    size = fft.next_fast_len(len(inside) + len(tried), real=True)
+
+    def spectrum(values: np.ndarray, rounding: float = 0) -> np.ndarray:
+        steps = np.nan_to_num(np.diff(values, axis=0)) * inside
+        sizes = steps.std(axis=0)
+        sizes[sizes < rounding] = 0
+        return fft.rfft(np.nan_to_num(divide(steps, sizes)).T, size)
+
+    features = spectrum(sketch(Z[experiment.shown[rows]]), _ROUNDING).conj()
+    energy = np.zeros(len(tried))
+    for response in spectrum(experiment.responses[rows, neurons[:_N_NEURONS]]):
+        energy += np.sum(fft.irfft(features * response, size)[:, tried] ** 2, axis=0)
+    level, roots = np.median(energy), np.cbrt(energy)  # the roots are nearly normal
+    chance = np.cbrt(level) + 7 * stats.median_abs_deviation(roots, scale="normal")
+    covered = energy[(tried >= lags[0]) & (tried <= lags[-1])].max()
+    is_missed = roots.max() > chance and energy.max() - level > 2 * (covered - level)
+    return int(tried[energy.argmax()]) if is_missed else None
+
+
+def warn_of_lag(
+    loop: Loop, missed: Mapping[Any, int | None], best: pd.DataFrame | None = None
+) -> None:
+    """Warn of a model's `missed_lag`, or if the `best` one's lags are at the end."""
+    lags = loop.lags
+    causes = [
+        f"The responses follow model {name!r} most closely at a lag of {lag} bins"
+        for name, lag in missed.items()
+        if lag is not None
+    ]
+    if best is not None and "lag" in best and loop.has_default_lags and len(lags) > 1:
+        at_limit = best["lag"][best["r"] > 0.1] == lags[-1]
+        if len(at_limit) > len(best) / 4 and at_limit.mean() > 0.75:
+            causes.append("Most neurons chose the longest lag")
+    if causes:
+        warn(
+            f"{causes[0]}, and the lags run only from {lags[0]} to {lags[-1]}, so the "
+            "scores may be too low. Give the read-out other lags, and check that the "
+            "spikes and the frames are on one clock."
+        )

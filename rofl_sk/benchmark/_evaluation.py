@@ -1,0 +1,240 @@
+"""The tables, predictions and read-outs of an evaluation."""
+
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from rofl_sk._arrays import list_names
+from rofl_sk._moments import divide, observed_mean
+from rofl_sk.benchmark._folds import Fold
+from rofl_sk.benchmark._loop import Loop, Run
+from rofl_sk.datasets import Recording
+from rofl_sk.metrics._held_out import Sums, is_reliable, predicted_noise, scores_of
+from rofl_sk.metrics._intervals import Scores, scores_with_pulls
+
+_SUMMARIZED = ("normalized_r", "r", "r2", "bits_per_spike", "alignment")
+_RANGES = {"r": (-1, 1), "r2": (-np.inf, 1), "alignment": (0, 1)}
+_TESTS = ("difference", "difference_low", "difference_high", "cohens_d", "p_adjusted")
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """What :func:`evaluate` found. :ref:`ranking` explains each column.
+
+    Attributes
+    ----------
+    summary : DataFrame
+        A row for each ``model``, best first, with whether it is a ``control``, its
+        ``n_latents``, and means over neurons: ``normalized_r``, ``r``, ``r2``,
+        ``bits_per_spike`` for a Poisson read-out and ``alignment`` for any of ours.
+        Each has the ``_low`` and ``_high`` bounds of a 95% interval. ``difference``
+        and its bounds, ``cohens_d`` and ``p_adjusted`` test `metric` against the
+        ``baseline``, over ``n_neurons``.
+    by_neuron : DataFrame
+        Those scores for each ``model`` and ``neuron``, with its ``noise_ceiling``, the
+        ``n_bins`` that were scored and, for our read-outs, its median ``lag`` in bins.
+    metric : {"normalized_r", "r"}
+        The score that ranks: the first if at least half of the scored neurons have it.
+    predictions : dict of ndarray of shape (n_bins, n_neurons)
+        Each model's held-out predictions, with NaN where a bin is not scored.
+    readouts : dict of list
+        Each model's fitted read-out for each of `folds`. It has ``predict(X, groups)``,
+        which also takes ``covariates`` and ``responses`` if they were used.
+    folds : list of (neurons, train, test)
+        The positions of a read-out's neurons, and masks of the bins that it was fitted
+        and scored on. Neurons that saw different stimuli have folds of their own.
+    lags : ndarray of int
+        The read-outs' lags, in bins.
+    recording : Recording
+        What was evaluated.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from rofl_sk.benchmark import evaluate
+    >>> from rofl_sk.datasets import Recording
+    >>> X = np.random.default_rng(0).normal(size=(500, 2))
+    >>> recording = Recording(X, np.roll(X, 1, axis=0), names=["a", "b"])
+    >>> result = evaluate({"linear": X}, recording, controls=False, lags=range(3))
+    >>> result.by_neuron[["neuron", "r", "lag"]].round(2)
+      neuron    r  lag
+    0      a  1.0  1.0
+    1      b  1.0  1.0
+    >>> result.kernels("linear")
+         0.000  0.025  0.050
+    a      0.0    1.0    0.0
+    b      0.0    1.0    0.0
+    """
+
+    summary: pd.DataFrame
+    by_neuron: pd.DataFrame = field(repr=False)
+    metric: str = field(repr=False)
+    predictions: dict[Any, np.ndarray] = field(repr=False)
+    readouts: dict[Any, list[Any]] = field(repr=False)
+    folds: list[Fold] = field(repr=False)
+    lags: np.ndarray = field(repr=False)
+    recording: Recording = field(repr=False)
+    _unit: np.ndarray = field(repr=False)  # bins with one number are repeats
+
+    def kernels(self, model: Hashable) -> pd.DataFrame:
+        """Return each neuron's main time course, averaged over the folds.
+
+        Parameters
+        ----------
+        model : hashable
+            A model's name.
+
+        Returns
+        -------
+        DataFrame of shape (n_neurons, n_lags)
+            The columns are the lags in seconds. A row has unit length and a positive
+            peak, or is NaN if the neuron has no weights.
+        """
+        if model not in self.readouts:
+            raise ValueError(
+                f"model must be among {list(self.readouts)}; got {model!r}."
+            )
+        names, n_lags = self.recording.names, len(self.lags)
+        total = np.zeros((len(names), n_lags))
+        for fold, fitted in zip(self.folds, self.readouts[model], strict=True):
+            kernel = np.nan_to_num(getattr(fitted, "scorer_", fitted).kernel_)
+            # Two phases of one size may swap signs from fold to fold.
+            agrees = np.vecdot(kernel, total[fold.neurons]) >= 0
+            total[fold.neurons] += np.where(agrees[:, None], kernel, -kernel)
+        peaks = np.take_along_axis(total, abs(total).argmax(axis=1)[:, None], 1)
+        kernels = divide(np.sign(peaks) * total, np.linalg.norm(total, axis=1)[:, None])
+        return pd.DataFrame(kernels, names, self.lags * (self.recording.bin_width or 0))
+
+    def _mean_over_repeats(self, model: Hashable, neuron: int) -> pd.DataFrame:
+        """Return a neuron's response ``y`` and prediction ``p`` for each stimulus."""
+        y, p = self.recording.responses[:, neuron], self.predictions[model][:, neuron]
+        return pd.DataFrame({"y": y, "p": p}).groupby(self._unit).mean()
+
+
+def _totals(sums: Sums) -> Sums:
+    return {name: values.sum(axis=0) for name, values in sums.items()}
+
+
+def score_runs(loop: Loop, runs: Mapping[Any, Run]) -> dict[Any, dict[str, Scores]]:
+    """Score each model's neurons, against one noise ceiling for all the models."""
+    totals = _totals(loop.sums)
+    has_ceiling = loop.experiment.has_repeats & is_reliable(totals)
+    shares = [predicted_noise(totals | _totals(run.sums)) for run in runs.values()]
+
+    def score(sums: Sums) -> Sums:
+        scores = scores_of(sums, np.max(shares, axis=0))
+        for name in "normalized_r", "noise_ceiling":
+            scores[name] = np.where(has_ceiling, scores[name], np.nan)
+        if not loop.is_poisson:
+            del scores["bits_per_spike"]
+        if loop.is_ours:
+            scores["alignment"] = divide(sums["alignment"], sums["n_alignments"])
+        return scores
+
+    return {
+        name: scores_with_pulls(score, loop.sums | run.sums)
+        for name, run in runs.items()
+    }
+
+
+def neuron_table(loop: Loop, run: Run, scores: dict[str, Scores]) -> pd.DataFrame:
+    """Return a row for each neuron."""
+    columns = {"neuron": loop.experiment.recording.names.to_flat_index()}
+    columns |= {name: scores[name].values for name in _SUMMARIZED if name in scores}
+    if loop.is_ours:
+        lags = np.where(run.sums["n_lags"] > 0, run.sums["lag"], np.nan)
+        columns["lag"] = pd.DataFrame(lags).median().to_numpy()
+    columns["noise_ceiling"] = scores["noise_ceiling"].values
+    return pd.DataFrame(columns).assign(
+        n_bins=loop.sums["n_bins"].sum(axis=0).astype(int)
+    )
+
+
+def why_undefined(table: pd.DataFrame, has_repeats: bool) -> list[str]:
+    """Name the neurons of a `neuron_table` that lack a score."""
+    unscored = table["r"].isna()
+    causes = {
+        "are silent or constant, or have too few bins, score NaN": unscored,
+        "have no repeats, or repeat no better than chance, have no noise ceiling": (
+            table["noise_ceiling"].isna() & ~unscored & has_repeats
+        ),
+    }
+    return [
+        f"Neurons that {cause}: {list_names(table['neuron'][which].unique())}."
+        for cause, which in causes.items()
+        if which.any()
+    ]
+
+
+def _paired_tests(
+    scores: dict[Any, Scores], baseline: Any
+) -> dict[Any, dict[str, float]]:
+    """Test each model against `baseline`, adjusting for the tests of all pairs."""
+    order = [*(name for name in scores if name != baseline), baseline]
+    pairs = {(a, b): scores[a].less(scores[b]) for a, b in combinations(order, 2)}
+    p = np.array([differences.estimate().p() for differences in pairs.values()])
+    p[~np.isnan(p)] = stats.false_discovery_control(p[~np.isnan(p)])
+    tests = {baseline: dict.fromkeys(_TESTS, np.nan)}
+    for ((a, b), differences), adjusted in zip(pairs.items(), p, strict=True):
+        if b == baseline:
+            estimate = differences.estimate()
+            d = divide(np.array(estimate.mean), pd.Series(differences.values).std())
+            values = estimate.mean, *estimate.interval(), float(d), adjusted
+            tests[a] = dict(zip(_TESTS, values, strict=True))
+    return tests
+
+
+def tabulate(
+    loop: Loop, runs: dict[Any, Run], controls: Collection[Any], baseline: Any
+) -> Evaluation:
+    """Rank the runs, and gather them in a result."""
+    scores = score_runs(loop, runs)
+    counts = {
+        k: np.isfinite(v.values).sum() for k, v in next(iter(scores.values())).items()
+    }
+    if not counts["r"]:
+        raise ValueError(
+            "No neuron can be scored: each is silent or constant, or has too few bins."
+        )
+    metric = "normalized_r" if 2 * counts["normalized_r"] >= counts["r"] else "r"
+    ranked = sorted(
+        runs, key=lambda name: -observed_mean(scores[name][metric].values, 0)
+    )
+    baseline = ranked[0] if baseline is None else baseline
+    tests = _paired_tests({name: scores[name][metric] for name in ranked}, baseline)
+    rows, tables = [], []
+    for name in ranked:
+        head = {
+            "model": name,
+            "control": name in controls,
+            "n_latents": runs[name].n_features,
+        }
+        table = neuron_table(loop, runs[name], scores[name])
+        tables.append(pd.DataFrame([head] * len(table)).join(table))
+        row = head | {"n_neurons": counts[metric]}
+        for score in filter(scores[name].__contains__, _SUMMARIZED):
+            estimate = scores[name][score].estimate()
+            columns = score, f"{score}_low", f"{score}_high"
+            bounds = np.clip(
+                estimate.interval(), *_RANGES.get(score, (-np.inf, np.inf))
+            )
+            row |= zip(columns, (estimate.mean, *bounds), strict=True)
+        rows.append(row | {"baseline": baseline} | tests[name])
+    summary = pd.DataFrame(rows)
+    summary.attrs["metric"] = metric  # for the plot of any of its rows
+    return Evaluation(
+        summary,
+        pd.concat(tables, ignore_index=True),
+        metric,
+        {name: runs[name].predictions for name in ranked},
+        {name: runs[name].readouts for name in ranked},
+        loop.folds,
+        loop.lags,
+        loop.experiment.recording,
+        loop.experiment.showings.unit,
+    )

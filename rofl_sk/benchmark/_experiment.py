@@ -1,0 +1,152 @@
+"""A recording's structure in numbers: trials, stimuli, repeats and passes."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from rofl_sk._arrays import as_array
+from rofl_sk.datasets import Recording
+from rofl_sk.metrics._held_out import Showings
+
+MIN_STIMULI = 4  # one to test, and three from which to choose a penalty
+_MIN_REPEATED = 3  # stimuli: the noise of a blank screen cannot stand for all
+_MIN_CONSISTENT = 0.75
+_MOST_PHASES = 3  # in a trial of one condition, such as blank, stimulus and blank
+
+
+def number_runs(*labels: np.ndarray) -> np.ndarray:
+    """Number the stretches of bins in which none of the labels changes."""
+    return np.cumsum(np.diff(labels, prepend=-1).any(axis=0)) - 1
+
+
+def first_rows(labels: np.ndarray) -> np.ndarray:
+    """Return the row at which each label first appears, in the order of the labels."""
+    return np.unique(labels, return_index=True)[1]
+
+
+def _number_pairs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Number the distinct pairs of labels, in order of appearance."""
+    return pd.factorize(a * (b.max() + 2) + b)[0]
+
+
+def _number_rows(X: np.ndarray) -> np.ndarray:
+    # Adding 0 turns -0.0 into 0.0.
+    return pd.factorize(np.array([hash((row + 0).tobytes()) for row in X]))[0]
+
+
+def _first_showing(content: np.ndarray, trial: np.ndarray) -> np.ndarray:
+    """Return each row's counterpart in the first trial that has the same content."""
+    first = np.arange(len(trial))
+    starts: dict[bytes, int] = {}
+    for rows in np.split(first.copy(), first_rows(trial)[1:]):
+        key = hashlib.sha256(content[rows].tobytes()).digest()
+        first[rows] += starts.setdefault(key, rows[0]) - rows[0]
+    return first
+
+
+def guess_ids(rows: np.ndarray, trial: np.ndarray) -> np.ndarray:
+    """Guess each bin's stimulus from the numbers of the distinct rows.
+
+    An equal row is a repeat if it also follows the same row, or starts a trial. Frames
+    from a small set meet that by chance, and then only whole trials can be repeats.
+    """
+    run = number_runs(rows, trial)
+    starts = first_rows(run)
+    opens = np.diff(trial[starts], prepend=-1) > 0
+
+    def previous(labels: np.ndarray) -> np.ndarray:
+        return np.where(opens, -1, np.roll(labels, 1))
+
+    ids = _number_pairs(rows[starts], previous(rows[starts]))
+    first = first_rows(ids)[ids]
+    consistent = (previous(ids) == previous(ids)[first])[first < np.arange(len(ids))]
+    if ids.max() + 1 >= MIN_STIMULI and consistent.sum() >= _MIN_CONSISTENT * len(
+        consistent
+    ):
+        return ids[run]
+    return pd.factorize(_first_showing(rows, trial))[0]
+
+
+def _number_passes(unit: np.ndarray, trial: np.ndarray) -> np.ndarray:
+    """Count how often each bin was shown before, with one count for a whole showing.
+
+    So a trial that was cut short does not split the later ones. A stimulus that is far
+    commoner than the rest, such as a blank, has no say in the count.
+    """
+    before = pd.Series(unit).groupby(unit).cumcount()
+    counts = np.bincount(unit)
+    usual = (
+        counts[unit] <= 2 * np.median(counts[counts > 1]) if counts.max() > 1 else True
+    )
+    recurs = pd.Series(_number_pairs(trial, unit)).duplicated() & usual
+    whole = before.where(usual & ~recurs.groupby(trial).transform("any"))
+    return whole.groupby(trial).transform("max").fillna(before).to_numpy(np.intp)
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """A recording with its labels as numbers, from 0 in order of appearance."""
+
+    recording: Recording
+    responses: np.ndarray
+    shown: np.ndarray  # each bin's row of the stimulus
+    label: np.ndarray  # of the trial; it may recur
+    trial: np.ndarray
+    ids: np.ndarray
+    twin: np.ndarray  # the same bin of the first identical trial
+
+    @classmethod
+    def of(cls, recording: Recording, repeats: np.ndarray | None = None) -> Self:
+        """Number a recording, or `repeats` (n_repeats, n_bins, n_neurons) of it."""
+        Y = recording.responses[None] if repeats is None else repeats
+        n_repeats, n_bins, n_neurons = Y.shape
+        label = np.zeros(n_bins, np.intp)
+        if recording.trial is not None:
+            label = pd.factorize(recording.trial)[0]
+        trial = number_runs(label) if recording.bin_width else np.arange(n_bins)
+        rows = _number_rows(as_array(recording.stimulus, "stimulus"))
+        if recording.stimulus_id is not None:
+            ids = pd.factorize(recording.stimulus_id)[0]
+        else:
+            ids = guess_ids(rows, trial) if recording.bin_width else rows
+        twin = _first_showing(_number_pairs(ids, rows), trial)
+        repeat, shown = np.divmod(np.arange(n_repeats * n_bins), n_bins)
+        return cls(
+            recording,
+            Y.reshape(-1, n_neurons),
+            shown,
+            (trial if recording.trial is None else label)[shown],
+            trial[shown] + repeat * (trial[-1] + 1),
+            ids[shown],
+            twin[shown],
+        )
+
+    @property
+    def stimulus(self) -> Any:
+        """The stimulus as an array of flat rows."""
+        values = as_array(self.recording.stimulus, "stimulus")
+        return values.reshape(len(values), -1)
+
+    @cached_property
+    def showings(self) -> Showings:
+        """Which bins repeat which. The bins of one long frame are not repeats."""
+        run = number_runs(self.ids, self.trial)
+        unit = _number_pairs(self.ids, np.arange(len(run)) - first_rows(run)[run])
+        return Showings(self.ids, unit, _number_passes(unit, self.trial))
+
+    @cached_property
+    def has_repeats(self) -> bool:
+        """Whether enough stimuli were repeated to tell the noise."""
+        unit = self.showings.unit
+        return len(np.unique(self.ids[np.bincount(unit)[unit] > 1])) >= _MIN_REPEATED
+
+    @cached_property
+    def has_conditions(self) -> bool:
+        """Whether the stimuli are conditions, as against frames that follow in time."""
+        phases = np.bincount(self.trial[first_rows(number_runs(self.ids, self.trial))])
+        is_steady = self.has_repeats and np.median(phases[self.trial]) <= _MOST_PHASES
+        return bool(is_steady or self.trial[-1] + 1 == len(self.trial))

@@ -1,0 +1,75 @@
+"""The mean score of neurons that may share their noise, and its uncertainty."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import stats
+
+_NUDGE = 1e-6
+
+
+class Estimate(NamedTuple):
+    """A mean with its standard error, and the degrees of freedom of that."""
+
+    mean: float
+    error: float
+    n_free: float
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """Return the bounds from Student's t."""
+        margin = self.error * stats.t.isf((1 - level) / 2, self.n_free)
+        return self.mean - margin, self.mean + margin
+
+    def p(self) -> float:
+        """Test, on both sides, whether the mean is 0."""
+        if not self.error > 0:
+            return np.nan
+        return 2 * stats.t.sf(abs(self.mean) / self.error, self.n_free)
+
+
+class Scores(NamedTuple):
+    """Each neuron's score, and how far each fold pulls it: (n_folds, n_neurons)."""
+
+    values: np.ndarray
+    pulls: np.ndarray
+
+    def less(self, other: Self) -> "Scores":
+        """Return the paired differences."""
+        return Scores(self.values - other.values, self.pulls - other.pulls)
+
+    def estimate(self) -> Estimate:
+        """Average the neurons that have a score.
+
+        The variance among neurons misses the errors that they share. Those show as
+        folds that pull all the neurons one way. Folds also share their training data,
+        for which Nadeau and Bengio's (2003) factor allows.
+        """
+        defined = ~np.isnan(self.values)
+        values, pulls = self.values[defined], np.nan_to_num(self.pulls[:, defined])
+        n, k = len(values), len(pulls)
+        if n < 2:
+            return Estimate(values[0] if n else np.nan, np.nan, np.nan)
+        own, shared = values.var(ddof=1) / n, 0.0
+        if k > 1:
+            between_pairs = np.sum(pulls.sum(axis=1) ** 2) - np.sum(pulls**2)
+            factor = k / (k - 1) * (1 + k / (k - 1))
+            shared = max(factor * between_pairs / (n * (n - 1)), 0)
+        if not own + shared:
+            return Estimate(values.mean(), 0.0, n - 1)
+        # Satterthwaite's degrees of freedom. More doubt must not narrow the interval.
+        n_free = (own + shared) ** 2 / (own**2 / (n - 1) + shared**2 / max(k - 1, 1))
+        return Estimate(values.mean(), np.sqrt(own + shared), min(n_free, n - 1))
+
+
+def scores_with_pulls(
+    score: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]],
+    sums: Mapping[str, np.ndarray],
+) -> dict[str, Scores]:
+    """Score the totals of `sums` (n_folds, n_neurons), with each fold's influence."""
+    totals = {name: values.sum(axis=0) for name, values in sums.items()}
+    nudged = score({name: totals[name] + _NUDGE * sums[name] for name in sums})
+    return {
+        name: Scores(values, (nudged[name] - values) / _NUDGE)
+        for name, values in score(totals).items()
+    }
