@@ -5,6 +5,8 @@ import tracemalloc
 
 import numpy as np
 
+GAPS = ["no gaps", "runs of 40", "one at a time"]
+
 
 def timed(work, *arguments, repeats=1):
     """Return the result and the fewest seconds of CPU, summed over any threads."""
@@ -31,10 +33,10 @@ def with_gaps(Y, share, run):
     return np.where(gaps.repeat(run, axis=0), np.nan, Y)
 
 
-def cost_of_gaps(scorer, Z, Y, repeats):
+def cost_of_gaps(fit, Y, repeats):
     """Time fits with no gaps, and 5% in runs of 40 and one by one, in turn."""
     versions = Y, with_gaps(Y, 0.05, 40), with_gaps(Y, 0.05, 1)
-    rounds = [[timed(scorer.fit, Z, y)[1] for y in versions] for _ in range(repeats)]
+    rounds = [[timed(fit, y)[1] for y in versions] for _ in range(repeats)]
     none, *others = np.min(rounds, axis=0)
     return [f"{none:.1f} s", *(f"{t:.1f} s ({t / none:.1f})" for t in others)]
 

@@ -4,11 +4,12 @@ The method is in docs/measurements/alignment.rst.
 """
 
 import argparse
+from functools import partial
 from itertools import product
 from unittest.mock import patch
 
 import numpy as np
-from _read_out_timing import cost_of_gaps, held_out_r, timed, traced, with_gaps
+from _read_out_timing import GAPS, cost_of_gaps, held_out_r, timed, traced, with_gaps
 from _table import print_table
 from scipy.ndimage import gaussian_filter1d
 from sklearn.linear_model import RidgeCV
@@ -81,11 +82,13 @@ def scaling(args):
 def missing(args):
     """Drop 5% of each neuron's bins, in stretches of 40 bins or one by one."""
     rows = []
-    for r, width in (0.45, 0), (0.45, 3), (0.9, 0), (0.9, 3):
+    for r, width, trial in (0.45, 0, 0), (0.9, 0, 0), (0.9, 3, 0), (0.9, 3, 50):
         Z, Y, _ = make_recording(N_BINS, r=r, width=width)
-        times = cost_of_gaps(BrainAlignmentScorer(lags=LAGS), Z, Y, args.repeats)
-        rows.append([str(r), "smooth" if width else "white", *times])
-    print_table(["r", "latents", "no gaps", "runs of 40", "one at a time"], rows)
+        groups = np.arange(N_BINS) // trial if trial else None
+        fit = partial(BrainAlignmentScorer(lags=LAGS).fit, Z, groups=groups)
+        rows.append([str(r), "smooth" if width else "white", str(trial or "none")])
+        rows[-1] += cost_of_gaps(fit, Y, args.repeats)
+    print_table(["r", "latents", "trials", *GAPS], rows)
 
 
 def choice(args):

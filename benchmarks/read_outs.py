@@ -4,10 +4,11 @@ The method is in docs/measurements/alignment.rst.
 """
 
 import argparse
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
-from _read_out_timing import cost_of_gaps, held_out_r, timed, traced, with_gaps
+from _read_out_timing import GAPS, cost_of_gaps, held_out_r, timed, traced, with_gaps
 from _table import print_table
 from scipy.ndimage import gaussian_filter1d
 
@@ -151,11 +152,11 @@ def scaling(args):
 
 def gaps(args):
     Z, _, _, Y = make_recording(args.bins, 420, 141)
-    rows = [
-        [kind, *cost_of_gaps(make_scorer(kind), Z[:-N_TEST], Y[:-N_TEST], args.repeats)]
-        for kind in args.kinds
-    ]
-    print_table(["", "no gaps", "runs of 40", "one at a time"], rows)
+    rows = []
+    for kind in args.kinds:
+        fit = partial(make_scorer(kind).fit, Z[:-N_TEST])
+        rows.append([kind, *cost_of_gaps(fit, Y[:-N_TEST], args.repeats)])
+    print_table(["", *GAPS], rows)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def _recorded_together(
     observed: np.ndarray, neurons: np.ndarray
 ) -> Iterator[np.ndarray]:
     """Gather neurons that share most of their bins, and so the latents' statistics."""
-    masks = np.packbits(observed, axis=0).T
+    masks = np.packbits(observed.T, axis=1)
     while len(neurons):
         both, either = (
             np.bitwise_count(combine(masks[neurons], masks[neurons[0]])).sum(axis=1)
@@ -47,20 +47,20 @@ def _batches(neurons: np.ndarray, n_values: int) -> list[np.ndarray]:
 
 def _fit_together(
     Z: np.ndarray,
+    axes: tuple[np.ndarray, np.ndarray, np.ndarray],
     Y: np.ndarray,
     lags: np.ndarray,
     alphas: np.ndarray,
     poisson: bool,
     max_rank: int,
     folds_of: Callable[[int], Folds],
-    parallel: Parallel,
+    n_jobs: int | None,
 ) -> dict[int, _Filter]:
     """Fit responses in the units of `Fits`, with a row of `alphas` for each."""
-    axes = principal_axes(Z)
     max_rank = min(max_rank, len(lags), max(len(axes[1]), 1))
     per_fit = len(Z) + 32 * (len(axes[1]) + len(lags) ** 2)
-    single = WhiteLatents(Z, *axes, lags, np.float32)
-    double = cache(partial(WhiteLatents, Z, *axes, lags, np.float64))
+    whiten = cache(partial(WhiteLatents, Z, *axes, lags))
+    single = whiten(np.float32)
 
     def choose(batch: np.ndarray) -> dict:
         folds = [folds_of(j) for j in batch]
@@ -70,8 +70,8 @@ def _fit_together(
     def refit(batch: np.ndarray) -> dict[int, _Filter]:
         choice, x = map(np.array, zip(*(rough[j] for j in batch), strict=True))
         going = np.arange(len(batch))
-        for latents in lambda: single, double:
-            fits = Fits.of(latents(), Y[:, batch[going]], poisson)
+        for dtype in np.float32, np.float64:
+            fits = Fits.of(whiten(dtype), Y[:, batch[going]], poisson)
             fits = replace(fits, alpha=alphas[batch, choice][going])
             x[going], short, blurred = minimize(fits, x[going], _TOLERANCE, _STEPS)
             unfinished, going = going[short], going[short | blurred]
@@ -85,7 +85,7 @@ def _fit_together(
         }
 
     def run(work: Callable, batches: list[np.ndarray]) -> dict:
-        parts = parallel(map(delayed(work), batches))
+        parts = Parallel(n_jobs, prefer="threads")(map(delayed(work), batches))
         return {j: value for part in parts for j, value in part.items()}
 
     per_neuron = max(len(folds_of(0)), 5) * per_fit
@@ -140,6 +140,7 @@ def fit_filters(
     alphas, ranks : ndarray of shape (n_neurons,)
         NaN and 0 for a neuron that is constant, or has too few bins for any fold.
     """
+    Y = np.asfortranarray(Y)  # all that follows takes a neuron at a time
     observed, n_neurons = ~np.isnan(Y), Y.shape[1]
     mean, spread = observed_mean(Y, axis=0), np.sqrt(observed_variance(Y))
     center, scale = (np.zeros(n_neurons), mean) if poisson else (mean, spread)
@@ -163,16 +164,22 @@ def fit_filters(
             return folds_on(observed[:, neurons[i]].tobytes())
 
         latents = Z if rows.all() else Z[rows]
-        moved = z_mean - column_means(latents)
-        responses = (
-            Y.T[neurons].compress(rows, axis=1).T
-        )  # a neuron's bins are adjacent
+        axes = principal_axes(latents)
+        moved = z_mean - axes[0]
+        responses = Y.T[neurons].compress(rows, axis=1).T
         responses -= center[neurons]
         responses /= scale[neurons]
         penalties = np.outer(gain[neurons] / scale[neurons], alphas)
-        parallel = Parallel(n_jobs, prefer="threads")
         fitted = _fit_together(
-            latents, responses, lags, penalties, poisson, max_rank, folds_of, parallel
+            latents,
+            axes,
+            responses,
+            lags,
+            penalties,
+            poisson,
+            max_rank,
+            folds_of,
+            n_jobs,
         )
         for i, (weights, offset, choice, rank, converged) in fitted.items():
             j = neurons[i]

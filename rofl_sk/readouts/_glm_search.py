@@ -136,9 +136,9 @@ def search(
     """
     masks = [
         (j, train, held)
-        for j, y in enumerate(Y.T.copy())
+        for j, y in enumerate(np.ascontiguousarray(Y.T))
         for train, held in folds[j]
-        if np.ptp(y[train])
+        if np.any(train & (y != y[train.argmax()]))  # not constant
     ]
     if not masks:
         return {}

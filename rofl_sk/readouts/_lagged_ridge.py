@@ -134,7 +134,8 @@ def lagged_ridge(
             make_folds=make_folds,
             n_jobs=n_jobs,
         )
-        validated = (rank > 0) | (observed_variance(paired) == 0)
+        validated = rank > 0
+        validated[rank == 0] = observed_variance(paired[:, rank == 0]) == 0
         lag += steps[np.vecdot(coef, coef).argmax(axis=1)]
         coef = coef if kernel else coef[:, 0]
     else:

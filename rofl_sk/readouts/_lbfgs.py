@@ -56,7 +56,7 @@ def minimize(
     """
     solutions, active = start.copy(), np.arange(len(start))
     loss, gradient = problems.loss_and_gradient(solutions)
-    step, first_fall = np.ones((2, len(start)))
+    step, first_fall, last_fall = np.ones((3, len(start)))
     blurred = np.zeros(len(start), dtype=bool)
     history: _History = []
     for iteration in range(max_iter):
@@ -64,8 +64,12 @@ def minimize(
         move = step[:, None] * _direction(problems, x, gradient, history)
         fall = -np.vecdot(gradient, move)
         first_fall = first_fall if iteration else fall
-        floor = problems.rounding()[1]
-        going = fall > np.maximum(np.minimum(tolerance * loss, first_fall / 100), floor)
+        unseen, floor = problems.rounding()
+        # A step too small to show in the loss needs no test if it would be the last.
+        trusted = (fall < unseen) & (step == 1) & (iteration > 0)
+        left = fall * np.where(trusted, np.clip(fall / last_fall, 0.01, 1), 1)
+        going = left > np.maximum(np.minimum(tolerance * loss, first_fall / 100), floor)
+        solutions[active[trusted & ~going]] += move[trusted & ~going]
         blurred[active] = (floor > tolerance * loss) | (step < 1)
         if not going.all():
             state = active, x, move, fall, first_fall, loss, gradient, step
@@ -93,5 +97,5 @@ def minimize(
         step = np.where(accepted, 1, step * np.maximum(fall / excess / 2, 0.1))
         solutions[active[accepted]] = x[accepted]
         loss = np.where(accepted, new_loss, loss)
-        gradient = gradient + change
+        gradient, last_fall = gradient + change, fall
     return solutions, np.isin(np.arange(len(start)), active), blurred

@@ -1,4 +1,4 @@
-"""Ridge regression with a penalty and missing bins for each neuron.
+"""Ridge regression with a lag, a penalty and missing bins for each neuron.
 
 Everything is computed from sums of products of ``[1, z]`` with itself (the Gram
 matrix) and with the responses. Sums over disjoint rows add, so a training set is the
@@ -21,7 +21,7 @@ from rofl_sk._moments import (
     column_variances,
     divide,
 )
-from rofl_sk.readouts._time import Folds
+from rofl_sk.readouts._time import Folds, shift_columns
 
 Sums = tuple[np.ndarray, np.ndarray]
 """The Gram matrix of some rows, and their products with the responses."""
@@ -65,11 +65,14 @@ class Design:
             np.subtract(self.Z[index], self.mean, out=block[:, 1:])
             yield index, block
 
-    def gram(self, rows: np.ndarray) -> np.ndarray:
-        """Return the Gram matrix of the rows in a mask."""
+    def gram(
+        self, rows: np.ndarray, *others: tuple[np.ndarray, np.ndarray]
+    ) -> np.ndarray:
+        """Return the Gram matrix of the rows in a mask; `others` are more anchors."""
         nothing = np.zeros_like(rows), np.zeros((1 + len(self.mean),) * 2)
         anchor, gram = min(
-            [nothing, *self._anchors], key=lambda pair: np.count_nonzero(rows ^ pair[0])
+            [nothing, *self._anchors, *others],
+            key=lambda pair: np.count_nonzero(rows ^ pair[0]),
         )
         gram = gram.copy()
         for _, block in self._blocks(rows & ~anchor):
@@ -223,24 +226,41 @@ def _solve(scatter: np.ndarray, products: np.ndarray, alphas: np.ndarray) -> np.
     return (basis.T @ products / (values + alphas)).T @ basis.T
 
 
+def _own_grams(
+    design: Design, observed: np.ndarray, neurons: np.ndarray, lags: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield neurons that have the same rows, and the Gram matrix of those rows."""
+    for lag in np.unique(lags[neurons]):  # these lose the same ends of the trials
+        family = neurons[lags[neurons] == lag]
+        masks = observed[:, family]
+        seen = masks.any(axis=1)
+        anchor = seen, design.gram(seen)
+        for columns in group_by_mask(masks):
+            yield family[columns], design.gram(masks[:, columns[0]].copy(), anchor)
+
+
 def fit_ridge(
-    design: Design, Y: np.ndarray, alphas: np.ndarray, rows: np.ndarray
+    design: Design,
+    Y: np.ndarray,
+    lags: np.ndarray,
+    alphas: np.ndarray,
+    trials: np.ndarray | None,
+    rows: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Fit each column of `Y` at its own penalty, on the rows where it is not NaN.
+    """Fit each neuron at its own lag and penalty, on every bin that it can use.
 
     Returns the weights, of shape (n_neurons, n_latents), and the predictions at
     ``design.mean``. A neuron whose penalty is NaN gets no weights. Last comes how far
     `rows` lie outside a neuron's own: the ratio of the variances, on each, of a fit
     with next to no penalty.
     """
+    Y = shift_columns(Y, lags, trials)
     observed, each = ~np.isnan(Y), np.arange(Y.shape[1])
     centered, offsets = center_observed(Y)
     all_products = design.products(observed.any(axis=1), centered, 0 * each, each)
     coef, probes = np.zeros((2, len(each), len(design.mean)))
     variances, fitted = np.zeros(len(each)), each[~np.isnan(alphas)]
-    for columns in group_by_mask(observed[:, fitted]):
-        neurons = fitted[columns]
-        gram = design.gram(observed[:, neurons[0]].copy())
+    for neurons, gram in _own_grams(design, observed, fitted, lags):
         z_mean, y_mean = _means(gram, all_products[:, neurons])
         scatter, products = _center(gram, all_products[:, neurons], z_mean, y_mean)
         coef[neurons] = _solve(scatter, products, alphas[neurons])

@@ -163,19 +163,18 @@ class _Search:
             )
 
         best = gains.argmax(axis=0)
-        validated, alpha = (
-            gains.max(axis=0) > -np.inf,
-            self.alphas[choices[best, neurons]],
-        )
+        validated = gains[best, neurons] > -np.inf
+        alpha = self.alphas[choices[best, neurons]]
         alpha[~(validated & (variances > 0))] = np.nan
         return self.lags[best], alpha, validated
 
     def fit(self, Y: np.ndarray, shares: np.ndarray) -> BestRidge:
         """Choose and fit. If the filled bins prove unlike the rest, do so unfilled."""
         lag, alpha, validated = self.choose(Y, shares)
-        paired = shift_columns(Y, lag, self.trials)
         rows = np.any(self.folds, axis=(0, 1))
-        coef, offset, extrapolation = fit_ridge(self.design, paired, alpha, rows)
+        coef, offset, extrapolation = fit_ridge(
+            self.design, Y, lag, alpha, self.trials, rows
+        )
         best = BestRidge(lag, alpha, coef, offset, validated)
         unsafe = (shares < 1) & (extrapolation > MAX_EXTRAPOLATION)
         if unsafe.any():
