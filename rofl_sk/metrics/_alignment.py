@@ -55,7 +55,8 @@ class BrainAlignmentScorer(BaseScorer):
     cv : int, splitter or iterable of (train, validation) indices, default=5
         A number gives contiguous folds of each neuron's observed bins, with a gap of
         the longest lag, or folds of whole trials if `fit` gets `groups`. Other folds
-        index the rows of X and are used as they are.
+        index the rows of X and are used as they are: a neuron takes those in which it
+        has bins on both sides. :ref:`alignment` says how the search treats small gaps.
     n_jobs : int, default=None
         Threads, over sets of neurons.
     temporal : {"lag", "kernel"}, default="lag"
