@@ -9,6 +9,7 @@ _FAR = 6  # outliers count if they stretch the range of the rest this many times
 _GAP = 3  # a ratio between neighbouring contrasts that only an outlier has
 _HEADROOM = 0.25  # of that range, kept on each side
 _ROUNDING = 2e-6  # of the brightness: what shrinking leaves on a blank screen
+_FAINTEST = 1e-4  # of the brightness: a narrower range would magnify that rounding
 _CHANGE = 0.02  # of a pixel's contrast: one that changes less is still
 _SAMPLES, _ENOUGH = 2**14, 50  # pixels to look at; moving ones to judge by
 
@@ -56,10 +57,8 @@ def to_bytes(previous: np.ndarray, current: np.ndarray) -> list[np.ndarray]:
     if most - least <= _ROUNDING * max(most, -least):
         return [np.zeros(pair.shape, np.uint8)]
     whole, (low, high) = _stretch(pair, least, most), _usual_range(pair)
-    if (
-        high - low <= _ENOUGH * _ROUNDING * abs(high)
-        or _FAR * (high - low) > most - least
-    ):
+    is_flat = high - low <= _FAINTEST * abs(high)
+    if is_flat or _FAR * (high - low) > most - least:
         return [whole]
     room = _HEADROOM * (high - low)
     low, high = max(least, low - room), min(most, high + room)

@@ -145,10 +145,12 @@ class DefaultEstimator:
             visible &= stimulus
             flow, misfit, stripes = slowest_flow(pair, inside, wavelength)
             is_lost = misfit > _POOR_FIT
-            # Part of a cycle will do only for one sinusoid.
-            is_sine = stripes is not None and has_slope(pair[0])[inside].mean() > 0.5
-            if 2 * wavelength**2 > inside.sum() and not is_sine:
-                is_small |= bool(np.abs(flow).max() > _ANY_MOTION)
+            if 2 * wavelength**2 > inside.sum():
+                # Part of a cycle will do only for one sinusoid that moves clearly.
+                is_smooth = has_slope(pair[0])[inside].mean() > 0.5
+                is_sine = is_smooth and stripes is not None
+                enough = _CLEAR_MOTION if is_sine else math.inf
+                is_small |= bool(_ANY_MOTION < np.abs(flow).max() < enough)
         else:
             visible &= widen(stimulus, _DOT_SIDE)
             flow, is_lost, stripes = np.zeros((*self._shape, 2)), False, None

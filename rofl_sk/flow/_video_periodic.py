@@ -54,10 +54,8 @@ def find_wavelength(picture: np.ndarray, inside: np.ndarray) -> float | None:
     cv2 = import_optional("cv2", "video")
     if not inside.any():
         return None
-    slopes = cv2.merge(cv2.spatialGradient(picture)) * inside[..., None].astype(
-        np.float32
-    )
-    field = slopes.view(np.complex64)[..., 0] / 1024
+    slopes = cv2.merge(cv2.spatialGradient(picture)).astype(np.float32) / 1024
+    field = slopes.view(np.complex64)[..., 0] * inside  # as x + iy
     power = np.abs(fft.fft2(field)) ** 2
     if not power.any():
         return None
@@ -69,10 +67,8 @@ def find_wavelength(picture: np.ndarray, inside: np.ndarray) -> float | None:
     n_waves = _count(power) * area / inside.size
     in_band = power[(frequency > peak / _BAND) & (frequency < peak * _BAND)].sum()
     is_parallel = abs((field**2).sum()) > _PARALLEL * np.vdot(field, field).real
-    is_periodic = (
-        is_parallel or n_waves < _FEW_WAVES or in_band > _IN_BAND * power.sum()
-    )
-    return 1 / peak if is_periodic else None
+    is_narrow = n_waves < _FEW_WAVES or in_band > _IN_BAND * power.sum()
+    return 1 / peak if is_parallel or is_narrow else None
 
 
 def is_too_fine(before: np.ndarray, after: np.ndarray, zoom: float) -> bool:
@@ -100,9 +96,8 @@ def _with_slopes(picture: np.ndarray, blur: float, zoom: int) -> np.ndarray:
     picture = cv2.GaussianBlur(picture.astype(np.float32), (0, 0), blur)
     if zoom > 1:
         shape = [zoom * side for side in picture.shape]
-        picture = zoom * fft.idctn(
-            fft.dctn(picture, norm="ortho"), s=shape, norm="ortho"
-        )
+        cosines = fft.dctn(picture, norm="ortho")
+        picture = zoom * fft.idctn(cosines, s=shape, norm="ortho")
     slopes = (cv2.filter2D(picture, -1, zoom * k) for k in (_DERIVATIVE, _DERIVATIVE.T))
     return cv2.merge([picture, *slopes])
 

@@ -11,7 +11,7 @@ _GOOD_MATCH, _CLEAR_GAIN, _POOR_MATCH = 0.95, 0.03, 0.6
 _SMALL = 60**2  # pixels: in less, it finds better ones, and only a good match will do
 _SLIGHT_MISFIT = 0.002
 _STRIPES = 0.15  # a bar's mean slope along its length is below this of that across
-_LARGE = 160**2  # pixels
+_LARGE = 160**2  # pixels: larger pictures get fewer rounds of refinement
 _DOT_BLUR = 1.0  # pixels: DIS misjudges the slow motion of dots that are sharper
 
 
@@ -52,16 +52,12 @@ class Search(threading.local):
             shift, _ = cv2.phaseCorrelate(*pair.astype(np.float32))
             x, y = np.rint(shift).astype(int)
             unmoved = np.roll(pair[1], (-y, -x), axis=(0, 1))
-            second = self._dis.calc(pair[0], unmoved, None) + np.array(
-                [x, y], np.float32
-            )
+            second = self._dis.calc(pair[0], unmoved, None)
+            second += (x, y)
             if (better := self._match(pair, second)) > match + _CLEAR_GAIN:
                 flow, match = second, better
-        is_lost = match < (
-            _GOOD_MATCH
-            if visible.sum() < min(_SMALL, visible.size / 2)
-            else _POOR_MATCH
-        )
+        is_small = visible.sum() < min(_SMALL, visible.size / 2)
+        is_lost = match < (_GOOD_MATCH if is_small else _POOR_MATCH)
         if (stripes := _along_stripes(pair[0])) is not None:
             # DIS makes up motion along stripes. Bars fit clearly better with some.
             along = flow @ stripes

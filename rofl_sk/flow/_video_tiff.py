@@ -55,9 +55,14 @@ def _pages(path: Path, file: Any) -> Any:
     if first.is_truncated:  # above 4 GB, ImageJ describes only the first page
         mapped = import_optional("tifffile", "video").memmap(path, mode="r")
         return mapped.reshape(-1, *first.keyframe.shape)
-    if len(file.series) > 1 and len(first) == 1:  # written a frame at a time
-        return [page for series in file.series for page in series]
-    return first
+    parts = [s for s in file.series if s.keyframe.shape == first.keyframe.shape]
+    if len(parts) > 1 and file.is_ome:
+        raise ValueError(
+            f"{path} holds {len(parts)} stacks, as of several positions. Read it with "
+            "tifffile, and pass the frames of one."
+        )
+    # Others were appended part by part, and may have thumbnails among them.
+    return first if len(parts) == 1 else [page for part in parts for page in part]
 
 
 def count_pages(path: Path) -> int:

@@ -353,10 +353,16 @@ def test_tiff_stacks_from_other_writers(tmp_path):
         first, *rest = (p.quantize() if mode == "P" else p.convert(mode) for p in pages)
         first.save(path, save_all=True, append_images=rest)
         assert_speed(flow.transform(path))
-    with tifffile.TiffWriter(path) as file:
-        for frame in frames:
-            file.write(frame)
-    assert_array_equal(flow.transform(path), flow.transform(frames))
+    for parts in frames, [frames[:2], frames[2:]]:
+        with tifffile.TiffWriter(path) as file:
+            for part in parts:
+                file.write(part)
+        assert_array_equal(flow.transform(path), flow.transform(frames))
+    with tifffile.TiffWriter(path, ome=True) as file:
+        for part in parts:
+            file.write(part)
+    with pytest.raises(ValueError, match="2 stacks"):
+        flow.transform(path)
     planes = frames[:, None].repeat(3, axis=1)
     tifffile.imwrite(path, planes, photometric="rgb", planarconfig="separate")
     assert_speed(flow.transform(path))
