@@ -79,7 +79,8 @@ def loop(source, target, n_times):
 
 
 def peak_megabytes(path):
-    VideoFlow(pixels_per_degree=PIXELS_PER_DEGREE, verbose=0).transform(path)
+    flow = VideoFlow(pixels_per_degree=PIXELS_PER_DEGREE, verbose=0)
+    flow.set_params(use_timestamps=False).transform(path)  # `loop` leaves gaps
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3  # on Linux
 
 
