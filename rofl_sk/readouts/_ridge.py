@@ -208,8 +208,9 @@ def cross_validate(
         gains += fold_gains
         solvers.append(solver)
     choices = gains.argmax(axis=0)
-    weights = sum(solve(alphas[choices, np.arange(len(lags))]) for solve in solvers)
-    return gains.max(axis=0) / times_held.sum(), choices, weights.T / len(folds)
+    best = alphas[choices, np.arange(len(lags))]
+    weights = np.mean([solve(best) for solve in solvers], axis=0)
+    return gains.max(axis=0) / times_held.sum(), choices, weights.T
 
 
 def _solve(scatter: np.ndarray, products: np.ndarray, alphas: np.ndarray) -> np.ndarray:
@@ -233,7 +234,7 @@ def _own_grams(
     for lag in np.unique(lags[neurons]):  # these lose the same ends of the trials
         family = neurons[lags[neurons] == lag]
         masks = observed[:, family]
-        seen = masks.any(axis=1)
+        seen = np.logical_or.reduce(masks, axis=1)
         anchor = seen, design.gram(seen)
         for columns in group_by_mask(masks):
             yield family[columns], design.gram(masks[:, columns[0]].copy(), anchor)

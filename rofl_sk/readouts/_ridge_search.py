@@ -99,7 +99,7 @@ class _Search:
         """Return the lags' indices in sets, each with the folds that it is tried on."""
         folds, indices = self.make_folds(observed), np.arange(len(self.lags))
         usable = np.array([shift(observed, k, self.trials, False) for k in self.lags])
-        shared = usable.all(axis=0)
+        shared = np.logical_and.reduce(usable)
         enough = MIN_SHARED_ROWS * np.count_nonzero(usable, axis=1).max()
         if shared.sum() >= enough and (on_shared := usable_folds(folds, shared)):
             return [(indices, on_shared)]
