@@ -1,32 +1,33 @@
 """Score models and controls against eight real MT cells and 129 MSTd cells.
 
-Usage: python benchmarks/neurons.py DATA_FOLDER [--model KIND FILE]...
+Usage: python benchmarks/neurons.py [DATA_FOLDER] [--model KIND FILE]...
 
 The method is in docs/measurements/neurons.rst.
 """
 
 import argparse
-import warnings
 from pathlib import Path
 
 import numpy as np
 from _contenders import add_model_option, contenders
 from _table import print_table
-from scipy.stats import pearsonr, zscore
-from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.model_selection import KFold, LeaveOneOut
+from scipy.stats import zscore
+from sklearn.model_selection import LeaveOneOut
 from sklearn.preprocessing import scale
 
 from rofl_sk import BrainAlignmentScorer, ROFLGenerator, vae
 from rofl_sk.baselines import MSTdNMF, MTPopulation
+from rofl_sk.benchmark import evaluate
 from rofl_sk.benchmark._controls import CONTROLS
-from rofl_sk.datasets import load_crcns_stc1, load_osborne_mt
-from rofl_sk.flow import HeadingFlow, UniformMotion
+from rofl_sk.datasets import (
+    fetch_crcns_stc1,
+    fetch_osborne_mt,
+    load_crcns_stc1,
+    load_osborne_mt,
+)
 from rofl_sk.metrics import linear_cka
 
-APERTURE = 13 * 30 / 16  # degrees: 13 of the 17 pixels across
 N_FEW, N_DRAWS = 16, 20
-N_RESAMPLES = 1_000
 MODELS = {
     "cNVAE": vae.CNVAETransformer,
     "VAE": vae.VAETransformer,
@@ -36,70 +37,73 @@ MODELS = {
 }
 
 
-def encoders(natural, saved):
-    """Yield each model's name and its function from rows of flow to features."""
-    for name, model in contenders(natural).items():
-        yield name, model.transform
-    for name, path in saved:
-        yield name, MODELS[name].load(path).transform
+def gather_models(natural, saved):
+    """Return the shipped models, the saved ones and the baselines by name."""
+    models = contenders(natural) | {
+        name: MODELS[name].load(path) for name, path in saved
+    }
     scenes, _ = ROFLGenerator(random_state=0).sample(10_000)
-    for name, fit in CONTROLS.items():
-        yield name, fit(scenes)
-    yield "MT population", MTPopulation().fit(scenes).transform
-    yield "MSTd by NMF", MSTdNMF(random_state=0).fit(scenes).transform
+    models["MT population"] = MTPopulation().fit(scenes)
+    models["MSTd by NMF"] = MSTdNMF(random_state=0).fit(scenes)
+    return models
 
 
-def few_shot(Z, Y):
-    """Return each draw's mean r, from a read-out of a few conditions."""
-    rng, scores = np.random.default_rng(0), []
+def features(models, X):
+    """Return the features of the models and of the controls."""
+    of_models = {name: model.transform(X) for name, model in models.items()}
+    return of_models | {name: fit(X)(X) for name, fit in CONTROLS.items()}
+
+
+def few_shot(Z, recording):
+    """Return the mean r over draws of a few conditions, with its standard error."""
+    rng, ids, scores = np.random.default_rng(0), recording.stimulus_id, []
+    readout = BrainAlignmentScorer(cv=LeaveOneOut())
     for _ in range(N_DRAWS):
-        train, test = np.split(rng.permutation(len(Z)), [N_FEW])
-        predicted = ridge(Z[train], Y[train], Z[test])
-        scores.append(pearsonr(predicted, Y[test]).statistic.mean())
-    return np.array(scores)
+        train = np.isin(ids, rng.permutation(np.unique(ids))[:N_FEW])
+        result = evaluate({"": Z}, recording, readout, [(train, ~train)], False)
+        scores.append(result.summary["r"].item())
+    return f"{np.mean(scores):.3f} ± {np.std(scores, ddof=1) / N_DRAWS**0.5:.3f}"
 
 
-def ridge(Z, Y, Z_test):
-    """Predict each cell, with its penalty chosen by leaving out one training row."""
-    scorer = BrainAlignmentScorer(cv=LeaveOneOut())
-    return scorer.fit(Z, Y).predict(Z_test)
+def with_interval(row, name):
+    return f"{row[name]:.3f} ({row[f'{name}_low']:.3f}–{row[f'{name}_high']:.3f})"
 
 
-def score_mt(Z, Y):
-    """Return each cell's held-out r and alignment."""
-    rng = np.random.default_rng(0)
-    order = rng.permutation(len(Z))  # conditions have no order in time
-    Z, Y = Z[order], Y[order]
-    predicted, alignments = np.empty_like(Y), []
-    for train, test in KFold(5).split(Z):
-        scorer = BrainAlignmentScorer().fit(Z[train], Y[train])
-        predicted[test] = scorer.predict(Z[test])
-        # A fold in which no latent helps a cell has no alignment, and is left out.
-        with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
-            alignments.append(scorer.evaluate(Z[test], Y[test]).alignment)
-    return pearsonr(predicted, Y).statistic, np.nanmean(alignments, axis=0)
+def report_mt(models, recording):
+    summary = evaluate(models, recording).summary.set_index("model")
+    rows = []
+    for name, Z in features(models, recording.stimulus).items():
+        row = summary.loc[name]
+        rows.append(
+            [name, with_interval(row, "normalized_r"), f"{row['alignment']:.2f}"]
+        )
+        rows[-1] += [
+            few_shot(values, recording) for values in (Z, scale(Z.astype(float)))
+        ]
+    header = ["MT", "normalised r", "alignment", f"r from {N_FEW}", "standardised"]
+    print_table(header, rows)
 
 
-def score_mstd(Z, Y):
-    """Return each cell's r, with every heading predicted from the nine others."""
-    folds = LeaveOneOut().split(Z)
-    predicted = np.vstack([ridge(Z[train], Y[train], Z[test]) for train, test in folds])
-    return pearsonr(predicted, Y).statistic
-
-
-def median_and_interval(values):
-    draws = np.random.default_rng(0).choice(values, (N_RESAMPLES, len(values)))
-    low, high = np.percentile(np.median(draws, axis=1), [2.5, 97.5])
-    return f"{np.median(values):.3f} ({low:.3f}–{high:.3f})"
-
-
-def mean_and_error(values):
-    return f"{values.mean():.3f} ± {values.std(ddof=1) / np.sqrt(len(values)):.3f}"
+def report_mstd(models, recording):
+    result, rows = evaluate(models, recording), []
+    medians = result.by_neuron.groupby("model")["r"].median()
+    for name, Z in features(models, recording.stimulus).items():
+        row = result.summary.set_index("model").loc[name]
+        cka = linear_cka(Z, zscore(recording.responses))
+        rows.append(
+            [name, with_interval(row, "r"), f"{medians[name]:.3f}", f"{cka:.2f}"]
+        )
+    print_table(["MSTd", "mean r", "median r", "CKA"], rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds mt_osborne/ and mstd_stc1/")
+    parser.add_argument(
+        "data",
+        type=Path,
+        nargs="?",
+        help="holds mt_osborne/ and mstd_stc1/; by default they are fetched",
+    )
     parser.add_argument(
         "--model",
         nargs=2,
@@ -113,21 +117,15 @@ def main():
     if unknown := {kind for kind, _ in args.model} - set(MODELS):
         parser.error(f"KIND must be one of {list(MODELS)}; got {sorted(unknown)}")
 
-    mt = load_osborne_mt(args.data / "mt_osborne" / "mt8.npz")
-    mstd = load_crcns_stc1(args.data / "mstd_stc1" / "MSTd.mat")
-    dots = UniformMotion(diameter=APERTURE, scale=np.pi / 180)
-    motion = dots.fit_transform(mt.stimulus)
-    headings = HeadingFlow().fit_transform(mstd.stimulus)
-    mt_rows, mstd_rows = [], []
-    for name, encode in encoders(args.natural, args.model):
-        Z, Y = encode(motion), mt.responses
-        scores = *score_mt(Z, Y), few_shot(Z, Y), few_shot(scale(Z.astype(float)), Y)
-        mt_rows.append([name, *map(mean_and_error, scores)])
-        Z, Y = encode(headings), mstd.responses
-        cka = f"{linear_cka(Z, zscore(Y)):.2f}"
-        mstd_rows.append([name, median_and_interval(score_mstd(Z, Y)), cka])
-    print_table(["MT", "r", "alignment", f"r from {N_FEW}", "standardised"], mt_rows)
-    print_table(["MSTd", "median r", "CKA"], mstd_rows)
+    if args.data:
+        mt = load_osborne_mt(args.data / "mt_osborne" / "mt8.npz", as_recording=True)
+        mstd = load_crcns_stc1(args.data / "mstd_stc1" / "MSTd.mat", as_recording=True)
+    else:
+        mt = fetch_osborne_mt(as_recording=True)
+        mstd = fetch_crcns_stc1(as_recording=True)
+    models = gather_models(args.natural, args.model)
+    report_mt(models, mt)
+    report_mstd(models, mstd)
 
 
 if __name__ == "__main__":

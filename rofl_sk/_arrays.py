@@ -41,6 +41,15 @@ def _with_nan(values: np.ndarray, missing: Any, name: str, allow: bool) -> Any:
     return np.where(missing, np.nan, values)
 
 
+def _in_plain_colors(image: Any) -> Any:
+    """Convert a Pillow image, whose palette or CMYK would pass for grey or RGBA."""
+    if image.mode.startswith(("I", "F")):  # grey in more than 8 bits
+        return image
+    is_grey = image.mode in ("1", "L", "LA", "La")
+    alpha = "A" if image.has_transparency_data else ""
+    return image.convert(("L" if is_grey else "RGB") + alpha)
+
+
 def _unwrap(values: Any, name: str, allow: bool) -> Any:
     """Replace each container that NumPy would misread by a plain array."""
     if isinstance(values, np.ma.MaskedArray):
@@ -49,6 +58,9 @@ def _unwrap(values: Any, name: str, allow: bool) -> Any:
     if torch is not None and isinstance(values, torch.Tensor):
         values = values.detach().cpu()
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    pillow = sys.modules.get("PIL.Image")
+    if pillow is not None and isinstance(values, pillow.Image):
+        return np.asarray(_in_plain_colors(values))
     if isinstance(values, _SEQUENCES) and not set(map(type, values)) <= _PLAIN_SCALARS:
         return [_unwrap(item, name, allow) for item in values]
     return values

@@ -17,6 +17,8 @@ _TRIAL_ARGUMENTS = ("trial", "groups")
 class ReadOutMixin:
     """Marks a step whose `transform` predicts, so that the features end before it."""
 
+    transform: Callable[..., Any]
+
 
 def _unwrap(estimator: Any) -> Any:
     """Return the fitted estimator inside a freezer, a search or a target transform."""
@@ -55,28 +57,31 @@ def _call(function: Callable[..., Any], X: Any, trial: Any) -> Any:
         parameters = inspect.signature(function).parameters
     except ValueError:  # a compiled function
         return function(X)
-    for name in _TRIAL_ARGUMENTS:
-        if (
-            name in parameters
-            and parameters[name].kind != inspect.Parameter.POSITIONAL_ONLY
-        ):
+    for name, parameter in parameters.items():
+        # With another default it means something else, as a convolution's groups do.
+        is_free = parameter.default is None or parameter.default is parameter.empty
+        if name in _TRIAL_ARGUMENTS and is_free and name != next(iter(parameters)):
             labels = np.zeros(len(X), np.intp) if trial is None else np.array(trial)
             return function(X, **{name: labels})
     return function(X)
 
 
-def encode(model: Any, X: Any, trial: Any = None) -> Any:
-    """Pass `X` through a model, up to its read-out. By default, X is one trial."""
+def encode(model: Any, X: Any, trial: Any = None, *, to_the_end: bool = False) -> Any:
+    """Pass `X` through a model, up to its read-out or else `to_the_end`.
+
+    By default, X is one trial.
+    """
     check_model(model, "model")
     X, steps = with_fitted_names(model, X), _steps(model)
     is_pipeline = isinstance(_unwrap(model), Pipeline)
     if not is_pipeline and not hasattr(steps[0], "transform"):
         return _call(steps[0], X, trial)
-    if is_pipeline and isinstance(steps[-1], RegressorMixin | ClassifierMixin):
+    predicts = isinstance(steps[-1], RegressorMixin | ClassifierMixin)
+    if is_pipeline and predicts and not to_the_end:
         steps.pop()  # it may have a transform of its own, as PLSRegression has
     for step in steps:
         if isinstance(step, ReadOutMixin):
-            break
+            return step.transform(X) if to_the_end else X
         if hasattr(step, "transform"):
             X = _call(step.transform, X, trial)
     return X

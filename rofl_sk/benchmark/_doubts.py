@@ -11,7 +11,7 @@ from rofl_sk._moments import center_observed, divide, mean_of_defined
 from rofl_sk._reporting import warn
 from rofl_sk.benchmark._experiment import first_rows, number_runs
 from rofl_sk.benchmark._folds import FEW_CONDITIONS
-from rofl_sk.benchmark._loop import Loop
+from rofl_sk.benchmark._plan import Plan
 from rofl_sk.benchmark._recurrence import (
     rows_recur,
     sequences_recur,
@@ -21,30 +21,41 @@ from rofl_sk.benchmark._recurrence import (
 from rofl_sk.metrics._held_out import mean_by, summing
 
 _N_NEURONS, _N_ROWS = 50, 10_000  # enough to look at
-_LEAST_SCORED = 0.25  # of the bins
+_LEAST_SCORED, _MOST_BLANK = 0.25, 0.6  # of the bins
 _ALIKE = 0.3  # a correlation between neighbours
-_FEWEST_BLOCKS = 8
+_FEWEST_BLOCKS, _FEWEST_LAGS = 8, 20
 _ROUNDING = 1e-4  # of a whitened component
 
 
-def warn_of_design(loop: Loop) -> None:
+def warn_of_design(plan: Plan) -> None:
     """Warn if the folds cannot keep what they test apart from what they train on."""
-    components = sketch(loop.experiment.stimulus)
-    fold = np.argmax([fold.test for fold in loop.sets[0]], axis=0)
-    drift = _doubt_drift(loop, components, fold)  # it can look like recurrence too
-    doubts = [drift or _doubt_repeats(loop, components, fold)]
-    if loop.scored_share < _LEAST_SCORED:
+    components = sketch(plan.experiment.stimulus)
+    fold = np.argmax([fold.test for fold in plan.sets[0]], axis=0)
+    drift = _doubt_drift(plan, components, fold)  # it can look like recurrence too
+    doubts = [drift or _doubt_repeats(plan, components, fold)]
+    recorded = ~np.isnan(plan.experiment.responses).all(axis=1)
+    offered = (
+        np.any([fold.test for folds in plan.sets for fold in folds], axis=0) & recorded
+    )
+    scored = np.any([fold.test for fold in plan.folds], axis=0)
+    if (share := scored.sum() / offered.sum()) < _LEAST_SCORED:
         doubts.append(
-            f"Only {loop.scored_share:.0%} of the bins have all their lags within "
-            "their own trial and fold, and only those are scored. Use shorter lags."
+            f"Only {share:.0%} of the bins have all their lags within their own trial "
+            "and fold, and only those are scored. Use shorter lags."
+        )
+    if (share := plan.experiment.is_blank.mean()) > _MOST_BLANK and plan.reach.any():
+        doubts.append(
+            f"{share:.0%} of the bins show one stimulus, which is taken for a blank "
+            "and is not scored. To score the responses that follow a brief stimulus, "
+            "give its whole trial one stimulus_id in a Recording."
         )
     for doubt in filter(None, doubts):
         warn(doubt)
 
 
-def _doubt_repeats(loop: Loop, S: np.ndarray, fold: np.ndarray) -> str | None:
+def _doubt_repeats(plan: Plan, S: np.ndarray, fold: np.ndarray) -> str | None:
     """Look for repeats that equal rows did not give away."""
-    experiment = loop.experiment
+    experiment = plan.experiment
     if experiment.recording.stimulus_id is not None:
         return None
     first = first_rows(experiment.ids)  # what was recognised is in one fold
@@ -66,9 +77,9 @@ def _serial_correlation(values: np.ndarray) -> float:
     return mean_of_defined(divide(np.sum(x[1:] * x[:-1], 0), np.sum(x**2, 0)))
 
 
-def _doubt_drift(loop: Loop, S: np.ndarray, fold: np.ndarray) -> str | None:
+def _doubt_drift(plan: Plan, S: np.ndarray, fold: np.ndarray) -> str | None:
     """Look for slow responses among stimuli that each have a time of their own."""
-    experiment, n_folds = loop.experiment, len(loop.sets[0])
+    experiment, n_folds = plan.experiment, len(plan.sets[0])
     first, has_conditions = first_rows(experiment.ids), experiment.has_conditions
     is_repeated = has_conditions and experiment.has_repeats
     if has_conditions:
@@ -76,13 +87,13 @@ def _doubt_drift(loop: Loop, S: np.ndarray, fold: np.ndarray) -> str | None:
         fewest = _FEWEST_BLOCKS if is_repeated else FEW_CONDITIONS + 1
     else:
         blocks, fewest = number_runs(fold[first])[experiment.ids], 2 * n_folds + 1
-    is_confirmed = has_conditions and not isinstance(loop.cv, int)
+    is_confirmed = has_conditions and not isinstance(plan.cv, int)
     if blocks.max() + 1 < fewest or is_confirmed:
         return None
     total, time = summing(blocks), np.linspace(0, 1, len(blocks))
     if np.var(mean_by(total, time)[blocks]) < 0.7 * np.var(time):
         return None  # the repeats are spread over the recording
-    Y = experiment.responses[:, loop.folds[0].neurons[:_N_NEURONS]]
+    Y = experiment.responses[:, plan.folds[0].neurons[:_N_NEURONS]]
     chance = 1.5 / np.sqrt(blocks.max() + 1)
     if not _serial_correlation(mean_by(total, Y)) > max(_ALIKE / 2, chance):
         return None
@@ -102,26 +113,29 @@ def _doubt_drift(loop: Loop, S: np.ndarray, fold: np.ndarray) -> str | None:
     )
 
 
-def missed_lag(loop: Loop, Z: np.ndarray) -> int | None:
-    """Return the lag at which the responses follow the features, if the loop lacks it.
+def missed_lag(plan: Plan, Z: np.ndarray) -> int | None:
+    """Return the lag at which the responses follow the features, if the plan lacks it.
 
     Changes from bin to bin are correlated, since those are free of drift.
     """
-    experiment, (neurons, train, test), lags = loop.experiment, loop.folds[0], loop.lags
+    experiment, (neurons, train, test), lags = plan.experiment, plan.folds[0], plan.lags
     start = np.argmax(train | test)
     rows = slice(start, start + _N_ROWS)
-    reach = max(abs(lags).max(), 12)
-    tried = np.arange(-2 * reach, 5 * reach)
-    inside = np.diff(experiment.trial[rows])[:, None] == 0
-    if inside.sum() < 2 * len(tried):
+    trial, reach = experiment.trial[rows], max(abs(lags).max(), 12)
+    half_a_trial = int(np.median(np.bincount(trial)[trial])) // 2
+    tried = np.arange(-min(2 * reach, half_a_trial), min(5 * reach, half_a_trial))
+    inside = np.diff(trial) == 0
+    if len(tried) < _FEWEST_LAGS or inside.sum() < 2 * len(tried):
         return None
-    size = fft.next_fast_len(len(inside) + len(tried), real=True)
+    # Gaps between the trials keep every product within one.
+    place = np.arange(len(inside)) + tried[-1] * (trial[1:] - trial[0])
+    size = fft.next_fast_len(place[-1] + len(tried), real=True)
 
     def spectrum(values: np.ndarray, rounding: float = 0) -> np.ndarray:
-        steps = np.nan_to_num(np.diff(values, axis=0)) * inside
-        sizes = steps.std(axis=0)
-        sizes[sizes < rounding] = 0
-        return fft.rfft(np.nan_to_num(divide(steps, sizes)).T, size)
+        steps = np.zeros((values.shape[1], size))
+        steps[:, place[inside]] = np.nan_to_num(np.diff(values, axis=0)[inside]).T
+        sizes = np.sqrt(np.vecdot(steps, steps) / inside.sum())[:, None]
+        return fft.rfft(steps / np.where(sizes > rounding, sizes, np.inf))
 
     features = spectrum(sketch(Z[experiment.shown[rows]]), _ROUNDING).conj()
     energy = np.zeros(len(tried))
@@ -129,22 +143,22 @@ def missed_lag(loop: Loop, Z: np.ndarray) -> int | None:
         energy += np.sum(fft.irfft(features * response, size)[:, tried] ** 2, axis=0)
     level, roots = np.median(energy), np.cbrt(energy)  # the roots are nearly normal
     chance = np.cbrt(level) + 7 * stats.median_abs_deviation(roots, scale="normal")
-    covered = energy[(tried >= lags[0]) & (tried <= lags[-1])].max()
+    covered = energy[(tried >= lags[0]) & (tried <= lags[-1])].max(initial=0)
     is_missed = roots.max() > chance and energy.max() - level > 2 * (covered - level)
     return int(tried[energy.argmax()]) if is_missed else None
 
 
 def warn_of_lag(
-    loop: Loop, missed: Mapping[Any, int | None], best: pd.DataFrame | None = None
+    plan: Plan, missed: Mapping[Any, int | None], best: pd.DataFrame | None = None
 ) -> None:
     """Warn of a model's `missed_lag`, or if the `best` one's lags are at the end."""
-    lags = loop.lags
+    lags = plan.lags
     causes = [
         f"The responses follow model {name!r} most closely at a lag of {lag} bins"
         for name, lag in missed.items()
         if lag is not None
     ]
-    if best is not None and "lag" in best and loop.has_default_lags and len(lags) > 1:
+    if best is not None and "lag" in best and plan.has_default_lags and len(lags) > 1:
         at_limit = best["lag"][best["r"] > 0.1] == lags[-1]
         if len(at_limit) > len(best) / 4 and at_limit.mean() > 0.75:
             causes.append("Most neurons chose the longest lag")

@@ -18,7 +18,8 @@ from rofl_sk.benchmark._controls import (
 from rofl_sk.benchmark._doubts import missed_lag, warn_of_design, warn_of_lag
 from rofl_sk.benchmark._evaluation import Evaluation, tabulate, why_undefined
 from rofl_sk.benchmark._experiment import Experiment
-from rofl_sk.benchmark._loop import Loop
+from rofl_sk.benchmark._loop import check_readout, cross_validate
+from rofl_sk.benchmark._plan import Plan
 from rofl_sk.datasets import Recording
 
 NO_STIMULUS = "no stimulus"
@@ -69,11 +70,11 @@ def evaluate(
     verbose : int, default=0
         Whether to show a progress bar.
     lags : int or sequence of int, default=None
-        In bins. By default, a BrainAlignmentScorer's own. Other read-outs get up to 25
-        lags from 0 to 0.3 s, or to a quarter of a trial or a tenth of a fold if that is
-        less.
+        In bins. By default, a BrainAlignmentScorer's own. Other read-outs get the lags
+        from 0 to 0.3 s, but at most a quarter of a trial or a tenth of a fold.
     history : int, default=0
-        How many of a neuron's own earlier bins stand beside the features.
+        How many of a neuron's own earlier bins stand beside the features. Single trials
+        are then scored, with no noise ceiling.
     baseline : hashable, default=None
         The name of the model that the others are tested against. By default, the best.
 
@@ -102,8 +103,15 @@ def evaluate(
     [1.0, 0.0]
     """
     experiment = check_recording(recording)
-    loop = Loop(experiment, readout, cv, lags, history)
-    return rank(models, loop, controls, baseline, verbose)
+    readout, lags = check_readout(readout, lags)
+    return rank(
+        models,
+        Plan(experiment, cv, lags, history),
+        readout,
+        controls,
+        baseline,
+        verbose,
+    )
 
 
 def check_recording(recording: Any) -> Experiment:
@@ -125,33 +133,33 @@ def features_of(name: Any, model: Any, experiment: Experiment) -> np.ndarray:
 
 
 def rank(
-    models: Any, loop: Loop, controls: bool, baseline: Any, verbose: int
+    models: Any, plan: Plan, readout: Any, controls: bool, baseline: Any, verbose: int
 ) -> Evaluation:
-    """Run the models and the controls through a loop, and say what is in doubt."""
+    """Run the models and the controls through a plan, and say what is in doubt."""
     check_option(controls, "controls", (False, True))
-    added = [*CONTROLS, *[NO_STIMULUS] * loop.has_extras] if controls else []
+    added = [*CONTROLS, *[NO_STIMULUS] * plan.has_extras] if controls else []
     models = check_models(models, added, ready_made=True)
-    names, experiment = [*models, *added], loop.experiment
+    names, experiment = [*models, *added], plan.experiment
     if baseline is not None and baseline not in names:
         raise ValueError(f"baseline must be among {names}; got {baseline!r}.")
     if controls:
         check_width(experiment.stimulus.shape[1])
-    warn_of_design(loop)
+    warn_of_design(plan)
 
     runs, missed = {}, {}
-    total = len(names) * len(loop.folds)
+    total = len(names) * len(plan.folds)
     with progress(None, "Read-outs", verbose, total=total, unit="fold") as bar:
         for name in names:
             if name in models:
                 Z = features_of(name, models[name], experiment)
-                missed[name] = missed_lag(loop, Z)
+                missed[name] = missed_lag(plan, Z)
             else:
                 Z = _control_features(name, experiment)
-            runs[name] = loop.run(Z, on_fold=bar.update)
+            runs[name] = cross_validate(plan, readout, Z, on_fold=bar.update)
             del Z
-    result = tabulate(loop, runs, added, baseline)
-    warn_of_lag(loop, missed, result.by_neuron[: len(experiment.recording.names)])
-    reasons = why_undefined(result.by_neuron, experiment.has_repeats)
+    result = tabulate(plan, runs, added, baseline)
+    warn_of_lag(plan, missed, result.by_neuron[: len(experiment.recording.names)])
+    reasons = why_undefined(result.by_neuron, plan.has_repeats)
     if result.summary["n_neurons"][0] < 2:
         reasons.append("The intervals are over neurons, so they need at least two.")
     warn_undefined(reasons)

@@ -12,10 +12,18 @@ from scipy import stats
 from rofl_sk._arrays import list_names
 from rofl_sk._moments import divide, observed_mean
 from rofl_sk.benchmark._folds import Fold
-from rofl_sk.benchmark._loop import Loop, Run
+from rofl_sk.benchmark._loop import Run
+from rofl_sk.benchmark._plan import Plan
 from rofl_sk.datasets import Recording
-from rofl_sk.metrics._held_out import Sums, is_reliable, predicted_noise, scores_of
-from rofl_sk.metrics._intervals import Scores, scores_with_pulls
+from rofl_sk.metrics._held_out import (
+    Sums,
+    ceiling_of,
+    is_reliable,
+    of_repeats,
+    predicted_noise,
+    scores_of,
+)
+from rofl_sk.metrics._intervals import Estimate, Scores, scores_with_pulls
 
 _SUMMARIZED = ("normalized_r", "r", "r2", "bits_per_spike", "alignment")
 _RANGES = {"r": (-1, 1), "r2": (-np.inf, 1), "alignment": (0, 1)}
@@ -40,6 +48,7 @@ class Evaluation:
         ``n_bins`` that were scored and, for our read-outs, its median ``lag`` in bins.
     metric : {"normalized_r", "r"}
         The score that ranks: the first if at least half of the scored neurons have it.
+        Otherwise the summary leaves it NaN.
     predictions : dict of ndarray of shape (n_bins, n_neurons)
         Each model's held-out predictions, with NaN where a bin is not scored.
     readouts : dict of list
@@ -120,38 +129,42 @@ def _totals(sums: Sums) -> Sums:
     return {name: values.sum(axis=0) for name, values in sums.items()}
 
 
-def score_runs(loop: Loop, runs: Mapping[Any, Run]) -> dict[Any, dict[str, Scores]]:
+def score_runs(plan: Plan, runs: Mapping[Any, Run]) -> dict[Any, dict[str, Scores]]:
     """Score each model's neurons, against one noise ceiling for all the models."""
-    totals = _totals(loop.sums)
-    has_ceiling = loop.experiment.has_repeats & is_reliable(totals)
-    shares = [predicted_noise(totals | _totals(run.sums)) for run in runs.values()]
+    totals = _totals(plan.sums)
+    has_ceiling = plan.has_repeats & is_reliable(of_repeats(totals))
+    shares = [
+        predicted_noise(of_repeats(totals | _totals(r.sums))) for r in runs.values()
+    ]
+    is_poisson = all(run.is_poisson for run in runs.values())
 
     def score(sums: Sums) -> Sums:
-        scores = scores_of(sums, np.max(shares, axis=0))
-        for name in "normalized_r", "noise_ceiling":
-            scores[name] = np.where(has_ceiling, scores[name], np.nan)
-        if not loop.is_poisson:
+        scores, repeats = scores_of(sums), of_repeats(sums)
+        ceiling = np.where(has_ceiling, ceiling_of(repeats, np.max(shares, 0)), np.nan)
+        scores["normalized_r"] = scores_of(repeats)["r"] / ceiling
+        scores["noise_ceiling"] = ceiling
+        if not is_poisson:
             del scores["bits_per_spike"]
-        if loop.is_ours:
+        if "alignment" in sums:
             scores["alignment"] = divide(sums["alignment"], sums["n_alignments"])
         return scores
 
     return {
-        name: scores_with_pulls(score, loop.sums | run.sums)
+        name: scores_with_pulls(score, plan.sums | run.sums)
         for name, run in runs.items()
     }
 
 
-def neuron_table(loop: Loop, run: Run, scores: dict[str, Scores]) -> pd.DataFrame:
+def neuron_table(plan: Plan, run: Run, scores: dict[str, Scores]) -> pd.DataFrame:
     """Return a row for each neuron."""
-    columns = {"neuron": loop.experiment.recording.names.to_flat_index()}
+    columns = {"neuron": plan.experiment.recording.names.to_flat_index()}
     columns |= {name: scores[name].values for name in _SUMMARIZED if name in scores}
-    if loop.is_ours:
-        lags = np.where(run.sums["n_lags"] > 0, run.sums["lag"], np.nan)
+    if "lag" in run.sums:
+        lags = np.where(run.sums["has_lag"] > 0, run.sums["lag"], np.nan)
         columns["lag"] = pd.DataFrame(lags).median().to_numpy()
     columns["noise_ceiling"] = scores["noise_ceiling"].values
     return pd.DataFrame(columns).assign(
-        n_bins=loop.sums["n_bins"].sum(axis=0).astype(int)
+        n_bins=plan.sums["n_bins"].sum(axis=0).astype(int)
     )
 
 
@@ -190,10 +203,10 @@ def _paired_tests(
 
 
 def tabulate(
-    loop: Loop, runs: dict[Any, Run], controls: Collection[Any], baseline: Any
+    plan: Plan, runs: dict[Any, Run], controls: Collection[Any], baseline: Any
 ) -> Evaluation:
     """Rank the runs, and gather them in a result."""
-    scores = score_runs(loop, runs)
+    scores = score_runs(plan, runs)
     counts = {
         k: np.isfinite(v.values).sum() for k, v in next(iter(scores.values())).items()
     }
@@ -214,11 +227,13 @@ def tabulate(
             "control": name in controls,
             "n_latents": runs[name].n_features,
         }
-        table = neuron_table(loop, runs[name], scores[name])
+        table = neuron_table(plan, runs[name], scores[name])
         tables.append(pd.DataFrame([head] * len(table)).join(table))
         row = head | {"n_neurons": counts[metric]}
         for score in filter(scores[name].__contains__, _SUMMARIZED):
             estimate = scores[name][score].estimate()
+            if score == "normalized_r" != metric:  # it would be of a chosen few
+                estimate = Estimate(np.nan, np.nan, np.nan)
             columns = score, f"{score}_low", f"{score}_high"
             bounds = np.clip(
                 estimate.interval(), *_RANGES.get(score, (-np.inf, np.inf))
@@ -233,8 +248,8 @@ def tabulate(
         metric,
         {name: runs[name].predictions for name in ranked},
         {name: runs[name].readouts for name in ranked},
-        loop.folds,
-        loop.lags,
-        loop.experiment.recording,
-        loop.experiment.showings.unit,
+        plan.folds,
+        plan.lags,
+        plan.experiment.recording,
+        plan.experiment.showings.unit,
     )

@@ -15,6 +15,7 @@ from rofl_sk.metrics._held_out import Showings
 MIN_STIMULI = 4  # one to test, and three from which to choose a penalty
 _MIN_REPEATED = 3  # stimuli: the noise of a blank screen cannot stand for all
 _MIN_CONSISTENT = 0.75
+_LEAST_BLANK, _MOST_BLANKS = 0.05, 2  # of the bins; such as before and after
 _MOST_PHASES = 3  # in a trial of one condition, such as blank, stimulus and blank
 
 
@@ -64,11 +65,26 @@ def guess_ids(rows: np.ndarray, trial: np.ndarray) -> np.ndarray:
     ids = _number_pairs(rows[starts], previous(rows[starts]))
     first = first_rows(ids)[ids]
     consistent = (previous(ids) == previous(ids)[first])[first < np.arange(len(ids))]
-    if ids.max() + 1 >= MIN_STIMULI and consistent.sum() >= _MIN_CONSISTENT * len(
-        consistent
-    ):
+    is_steady = opens.all() and ids.max() + 1 < len(ids)
+    is_rich = ids.max() + 1 >= MIN_STIMULI
+    if is_steady or (is_rich and consistent.sum() >= _MIN_CONSISTENT * len(consistent)):
         return ids[run]
     return pd.factorize(_first_showing(rows, trial))[0]
+
+
+def _in_order_of_the_movie(ids: np.ndarray, trial: np.ndarray) -> np.ndarray:
+    """Renumber ids, so that a frame which the first showing lacked is in its place."""
+    first = first_rows(ids)
+    before = np.where(trial[first] == trial[first - 1], ids[first - 1], -1)
+    following, last = [-1] * len(first), 0
+    for new, old in enumerate(before[1:].tolist(), start=1):
+        old = last if old < 0 else old
+        following[new], following[old] = following[old], new
+        last = new if old == last else last
+    numbers, current = np.empty(len(first), np.intp), 0
+    for number in range(len(first)):
+        numbers[current], current = number, following[current]
+    return numbers[ids]
 
 
 def _number_passes(unit: np.ndarray, trial: np.ndarray) -> np.ndarray:
@@ -113,6 +129,7 @@ class Experiment:
             ids = pd.factorize(recording.stimulus_id)[0]
         else:
             ids = guess_ids(rows, trial) if recording.bin_width else rows
+        ids = _in_order_of_the_movie(ids, trial)
         twin = _first_showing(_number_pairs(ids, rows), trial)
         repeat, shown = np.divmod(np.arange(n_repeats * n_bins), n_bins)
         return cls(
@@ -137,6 +154,20 @@ class Experiment:
         run = number_runs(self.ids, self.trial)
         unit = _number_pairs(self.ids, np.arange(len(run)) - first_rows(run)[run])
         return Showings(self.ids, unit, _number_passes(unit, self.trial))
+
+    @cached_property
+    def is_blank(self) -> np.ndarray:
+        """Mask the bins of a stimulus that is far commoner than the others.
+
+        Such a blank is part of every condition's history, and a read-out that had never
+        seen it could not predict it. So it always trains, and is never tested.
+        """
+        sizes = np.bincount(self.ids)
+        trials = np.bincount(self.ids[first_rows(_number_pairs(self.ids, self.trial))])
+        is_common = (sizes > 4 * np.median(sizes)) | (trials > 3.5 * np.median(trials))
+        is_common &= sizes > _LEAST_BLANK * len(self.ids)
+        is_common &= is_common.sum() <= _MOST_BLANKS
+        return is_common[self.ids]
 
     @cached_property
     def has_repeats(self) -> bool:

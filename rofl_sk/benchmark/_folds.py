@@ -1,6 +1,5 @@
 """Folds in which no stimulus, and no bin's history, lies on both sides."""
 
-from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -12,7 +11,6 @@ from rofl_sk.benchmark._experiment import (
     MIN_STIMULI,
     Experiment,
     first_rows,
-    number_runs,
 )
 from rofl_sk.readouts._glm_fit import _recorded_together as recorded_together
 from rofl_sk.readouts._time import Folds, folds_from_indices, shift
@@ -35,10 +33,10 @@ def has_history(runs: np.ndarray, lags: np.ndarray) -> np.ndarray:
     return shift(bins, -lags.min(), runs, False) & shift(bins, -lags.max(), runs, False)
 
 
-def _stretches(sizes: np.ndarray, trials: np.ndarray, n_folds: int) -> np.ndarray:
+def _stretches(sizes: np.ndarray, opens_trial: np.ndarray, n_folds: int) -> np.ndarray:
     """Give stimuli in order to folds of about one size, as whole trials if possible."""
     before = (np.cumsum(sizes) - sizes) / sizes.sum()
-    cuts, starts = np.arange(1, n_folds) / n_folds, before[first_rows(trials)]
+    cuts, starts = np.arange(1, n_folds) / n_folds, np.r_[0, before[opens_trial]]
     for edges in starts, before:
         nearest = edges[abs(edges[:, None] - cuts).argmin(axis=0)]
         shares = np.diff(nearest, prepend=0, append=1)
@@ -49,6 +47,8 @@ def _stretches(sizes: np.ndarray, trials: np.ndarray, n_folds: int) -> np.ndarra
 
 def split(experiment: Experiment, bins: np.ndarray, cv: Any, few: int) -> Folds:
     """Divide the stimuli of the masked `bins`, and return masks of all the bins."""
+    is_blank = experiment.is_blank
+    bins = bins & ~is_blank
     present, first = np.unique(experiment.ids[bins], return_index=True)
     first, n = np.flatnonzero(bins)[first], len(present)
     if isinstance(cv, Integral):
@@ -58,7 +58,8 @@ def split(experiment: Experiment, bins: np.ndarray, cv: Any, few: int) -> Folds:
         else:
             units = first_rows(experiment.showings.unit[bins])
             sizes = np.bincount(experiment.ids[bins][units])[present]
-            labels = _stretches(sizes, experiment.trial[first], n_folds)
+            opens = np.r_[True, np.diff(experiment.trial) > 0] | np.roll(is_blank, 1)
+            labels = _stretches(sizes, opens[first], n_folds)
         sides = [(labels != k, labels == k) for k in range(n_folds)]
     else:
         try:
@@ -71,7 +72,7 @@ def split(experiment: Experiment, bins: np.ndarray, cv: Any, few: int) -> Folds:
             ) from error
     # A stimulus without responses goes with the one before, and serves as history.
     position = np.maximum(np.searchsorted(present, experiment.ids, "right") - 1, 0)
-    return [(train[position], test[position]) for train, test in sides]
+    return [(a[position] | is_blank, b[position] & ~is_blank) for a, b in sides]
 
 
 def _takes_groups(splitter: Any) -> bool:
@@ -114,7 +115,10 @@ def make_folds(experiment: Experiment, cv: Any, usable: np.ndarray) -> list[list
         observed[np.argsort(experiment.ids, kind="stable")],
         np.cumsum(np.bincount(experiment.ids)) - np.bincount(experiment.ids),
     )
-    enough = np.flatnonzero(usable & (seen.sum(axis=0) >= MIN_STIMULI))
+    n_seen = seen.sum(axis=0) - seen[
+        np.unique(experiment.ids[experiment.is_blank])
+    ].sum(0)
+    enough = np.flatnonzero(usable & (n_seen >= MIN_STIMULI))
     sets = []
     for neurons in recorded_together(seen, enough):
         bins = observed[:, neurons].any(axis=1)
@@ -127,7 +131,7 @@ def make_folds(experiment: Experiment, cv: Any, usable: np.ndarray) -> list[list
                 "has one held-out prediction. Call evaluate for each further split."
             )
         sets.append([Fold(neurons, *sides) for sides in masks])
-    return sets
+    return sorted(sets, key=lambda folds: -len(folds[0].neurons))
 
 
 def inner_folds(
@@ -148,7 +152,12 @@ def inner_folds(
     if isinstance(cv, Real):
         cv = check_number(cv, "The read-out's cv", 2, integer=True)
         if not leaves_one_out:
-            cv = max(min(cv, len(np.unique(experiment.ids[bins])) // 2), 2)
+            cv = max(
+                min(
+                    cv, len(np.unique(experiment.ids[bins & ~experiment.is_blank])) // 2
+                ),
+                2,
+            )
     # Distances in bins, with other trials too far away to reach.
     place = rows + (reach + 1) * experiment.trial[rows]
     folds = []
@@ -160,10 +169,9 @@ def inner_folds(
     return [(t, v) for t, v in folds if (t & known).sum() > 1 and (v & known).any()]
 
 
-def usual_run(experiment: Experiment, folds: Iterable[Fold]) -> float:
-    """Return for how many bins the usual test bin's trial stays on its own side."""
-    lengths = [np.ones(1)]
-    for fold in folds:
-        runs = number_runs(experiment.trial, fold.test)[fold.test]
-        lengths.append(np.bincount(runs)[runs])
-    return float(np.median(np.concatenate(lengths)))
+def within_reach(bins: np.ndarray, lags: np.ndarray) -> np.ndarray:
+    """Mask the `bins`, and those that their lags reach."""
+    rows, size = np.flatnonzero(bins), len(bins) + 1
+    opens = np.bincount(rows - lags.max(), minlength=size)
+    closes = np.bincount(rows - lags.min() + 1, minlength=size)
+    return np.cumsum(opens - closes)[:-1] > 0

@@ -11,7 +11,8 @@ from rofl_sk._responses import check_responses
 from rofl_sk._validation import check_number, check_option, plain_arguments
 from rofl_sk.benchmark._evaluate import rank
 from rofl_sk.benchmark._experiment import Experiment
-from rofl_sk.benchmark._loop import Loop
+from rofl_sk.benchmark._loop import check_readout
+from rofl_sk.benchmark._plan import Plan
 from rofl_sk.datasets import Recording
 from rofl_sk.datasets._recording import check_stimulus
 from rofl_sk.metrics import BrainAlignmentScorer
@@ -105,12 +106,13 @@ def score_on_neurons(
         trials,
         names=names if names.is_unique else None,
     )
-    loop = Loop(Experiment.of(recording, responses), scorer, n_folds, None, 0)
-    result = rank(models, loop, controls, baseline, verbose)
+    readout, lags = check_readout(scorer, None)
+    plan = Plan(Experiment.of(recording, responses), n_folds, lags, 0)
+    result = rank(models, plan, readout, controls, baseline, verbose)
     table = result.summary
     if by_neuron:
         table = result.by_neuron.assign(neuron=[*names] * len(table))
     unused = "r2|n_bins"
-    if not loop.experiment.has_repeats:
+    if not plan.has_repeats:
         unused += "|normalized_r|noise_ceiling"
     return table.drop(columns=table.filter(regex=unused).columns)

@@ -15,7 +15,8 @@ from rofl_sk.benchmark._controls import check_models
 from rofl_sk.benchmark._doubts import missed_lag, warn_of_design, warn_of_lag
 from rofl_sk.benchmark._evaluate import check_recording, features_of
 from rofl_sk.benchmark._evaluation import neuron_table, score_runs, why_undefined
-from rofl_sk.benchmark._loop import Loop
+from rofl_sk.benchmark._loop import cross_validate
+from rofl_sk.benchmark._plan import Plan
 from rofl_sk.datasets import Recording
 
 _ALPHAS = 10.0 ** np.arange(-4, 7)
@@ -89,26 +90,29 @@ def partition_variance(
     models = check_models(models, (), ready_made=True)
     if len(models) != 2:
         raise ValueError(f"models must hold two models; got {len(models)}.")
+    import_optional("himalaya", "banded")
     experiment = check_recording(recording)
     n_extras = bool(history) + (recording.covariates is not None)
-    loop = Loop(experiment, _banded_ridge(1), cv, lags, history)
-    warn_of_design(loop)
+    plan = Plan(experiment, cv, lags, history)
+    warn_of_design(plan)
     features = {
         n: _unit_variance(features_of(n, m, experiment)) for n, m in models.items()
     }
-    warn_of_lag(loop, {name: missed_lag(loop, Z) for name, Z in features.items()})
+    warn_of_lag(plan, {name: missed_lag(plan, Z) for name, Z in features.items()})
     first, second = features.values()
     sets = {"first": [first], "second": [second], "both": [first, second]}
     if n_extras:
         sets["neither"] = [np.zeros((len(first), 1))]
-    runs, total = {}, len(sets) * len(loop.folds)
+    runs, total = {}, len(sets) * len(plan.folds)
     with progress(None, "Read-outs", verbose, total=total, unit="fold") as bar:
         for name, bands in sets.items():
-            loop.readout = _banded_ridge(len(bands) + n_extras)
+            readout = _banded_ridge(len(bands) + n_extras)
             widths = [Z.shape[1] for Z in bands]
-            runs[name] = loop.run(np.hstack(bands), widths, bar.update)
-    scores = score_runs(loop, runs)
-    table = neuron_table(loop, runs["both"], scores["both"])
+            runs[name] = cross_validate(
+                plan, readout, np.hstack(bands), widths, bar.update
+            )
+    scores = score_runs(plan, runs)
+    table = neuron_table(plan, runs["both"], scores["both"])
     warn_undefined(why_undefined(table, has_repeats=False))
     r2 = {name: scores[name]["r2"].values for name in runs}
     r2.setdefault("neither", 0 * r2["both"])

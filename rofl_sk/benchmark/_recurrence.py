@@ -84,7 +84,7 @@ def rows_recur(S: np.ndarray, fold: np.ndarray) -> bool:
     S, fold = S[::step].astype(np.float64), fold[::step]
     probes = np.linspace(0, len(S) - 1, _N_PROBES).astype(int)
     distances = np.vecdot(S, S) - 2 * S[probes] @ S.T + np.vecdot(S, S)[probes, None]
-    order = np.argsort(distances, axis=1)[:, : len(S) // 4 + 2]
+    order = np.argsort(distances, axis=1)[:, : 2 * len(S) // 5 + 2]
     distances = np.take_along_axis(distances, order, axis=1) + 1e-8
     spans_folds = np.cumsum(fold[order] != fold[probes, None], axis=1) > 0
     is_edge = (distances[:, 1:] > 3 * distances[:, :-1]) & spans_folds[:, :-1]

@@ -14,7 +14,8 @@ from rofl_sk._reporting import progress, warn_undefined
 from rofl_sk.benchmark._doubts import warn_of_design
 from rofl_sk.benchmark._evaluation import score_runs
 from rofl_sk.benchmark._experiment import Experiment
-from rofl_sk.benchmark._loop import Loop, UnscorableError
+from rofl_sk.benchmark._loop import cross_validate
+from rofl_sk.benchmark._plan import Plan, UnscorableError
 from rofl_sk.datasets import Recording
 from rofl_sk.gsm import V1Regressor
 from rofl_sk.gsm._counts import TuningReadOut
@@ -49,10 +50,11 @@ def _score_model(
         experiment = Experiment.of(Recording(patches, Y[0], bin_width=None), Y)
         table = pd.DataFrame(np.nan, neurons, _SCORES if len(Y) > 1 else _SCORES[:2])
         with suppress(UnscorableError):
-            loop = Loop(experiment, TuningReadOut(), cv, None, 0)
+            plan = Plan(experiment, cv, None, 0)
             if checks_design and not parts:
-                warn_of_design(loop)
-            scores = score_runs(loop, {0: loop.run(responses.astype(np.float64))})[0]
+                warn_of_design(plan)
+            run = cross_validate(plan, TuningReadOut(), responses.astype(np.float64))
+            scores = score_runs(plan, {0: run})[0]
             table = table.assign(**{name: scores[name].values for name in table})
         parts.append(table)
 

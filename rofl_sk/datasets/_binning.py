@@ -1,5 +1,6 @@
 """From the times at which frames were shown to bins of about equal width."""
 
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,10 @@ from rofl_sk._validation import check_memory
 from rofl_sk.datasets._spikes import _MOST_HELD_FRAMES, _MOST_HELD_SECONDS
 from rofl_sk.datasets._trains import in_seconds
 
-# Bins follow the frames if frames are this near to a whole number of them.
-_MOST_JITTER, _MOST_MISMATCH = 0.35, 0.02  # of a bin; of the mean frame
+_MOST_JITTER = 0.35  # of a period
+# A bin this near to a simple fraction of a period is that, as 10 ms is at 59.94 Hz.
+_MOST_MISMATCH, _FINEST = 0.01, 10
+_TIE = 1e-6  # of a period
 
 
 class Bins(NamedTuple):
@@ -67,34 +70,44 @@ def frame_ends(
 
 
 def cut_into_bins(
-    onsets: np.ndarray, ends: np.ndarray, trial: np.ndarray, width: float
+    onsets: np.ndarray, ends: np.ndarray, trial: np.ndarray, period: float, width: float
 ) -> Bins:
-    """Cut frames into equal parts if `width` divides them, or else trials into bins."""
-    lengths = (ends - onsets) / width
-    check_memory(100 * lengths.sum(), f"Bins of {width:g} s", "Raise bin_width.")
-    n_parts = np.maximum(np.rint(lengths), 1).astype(np.intp)
-    is_steady = np.quantile(abs(lengths - n_parts), 0.95) < _MOST_JITTER
-    if is_steady and abs(lengths.sum() / n_parts.sum() - 1) < _MOST_MISMATCH:
-        frame, part = _number_parts(n_parts)
-        starts = onsets[frame] + part * ((ends - onsets) / n_parts)[frame]
-        is_last = part + 1 == n_parts[frame]
-        stops = np.where(is_last, ends[frame], np.roll(starts, -1))
-        return Bins(starts, stops, trial[frame], frame, frame)
+    """Cut each trial into bins of `width`, counted in periods of the display.
 
-    begins = onsets[np.diff(trial, prepend=-1) > 0]
-    durations = ends[np.diff(trial, append=trial[-1] + 1) > 0] - begins
-    of_bin, index = _number_parts((durations / width + 1e-6).astype(np.intp))
+    The edges then follow the onsets, and jitter never changes which frames a bin shows.
+    Frames that last no whole number of periods are cut by the clock.
+    """
+    lengths, step = (ends - onsets) / period, width / period
+    check_memory(100 * lengths.sum() / step, f"Bins of {width:g} s", "Raise bin_width.")
+    whole = np.maximum(np.rint(lengths), 1)
+    if np.quantile(abs(lengths - whole), 0.95) < _MOST_JITTER:
+        simple = float(Fraction(step).limit_denominator(max(round(1 / step), _FINEST)))
+        lengths = whole
+        step = simple if abs(simple / step - 1) < _MOST_MISMATCH else step
+    ticks = np.cumsum(lengths) - lengths
+    of_bin, index = _number_parts(
+        (np.bincount(trial, lengths) / step + _TIE).astype(int)
+    )
     if not len(index):
         raise ValueError(
-            f"bin_width is {width:g} s, and no trial lasts over {durations.max():g} s. "
-            "Both are in seconds."
+            f"bin_width is {width:g} s, and no trial lasts over "
+            f"{np.bincount(trial, ends - onsets).max():g} s. Both are in seconds."
         )
-    starts, stops = (begins[of_bin] + width * i for i in (index, index + 1))
-    first, beyond = np.searchsorted((onsets + ends) / 2, [starts, stops])
-    on_show = np.searchsorted(onsets, (starts + stops) / 2, side="right") - 1
-    several = beyond - first > 1
-    frames = np.where(several, [first, beyond - 1], on_show)
-    return Bins(starts, stops, of_bin, *frames)
+    begins = ticks[np.diff(trial, prepend=-1) > 0][of_bin]
+    edges = begins + step * np.array([index, index + 1])
+    # An edge between two trials is the end of one's last frame, or the other's start.
+    frames = np.searchsorted(ticks, edges + np.array([[_TIE], [-_TIE]])) - 1
+    shares = (edges - ticks[frames]) / lengths[frames]
+    starts, stops = onsets[frames] + shares * (ends - onsets)[frames]
+    stops[:-1] = np.where(np.diff(of_bin), stops[:-1], starts[1:])
+    first, beyond = np.searchsorted(ticks + lengths / 2, edges - _TIE)
+    on_show = np.searchsorted(ticks, edges.mean(axis=0) + _TIE) - 1
+    return Bins(
+        starts,
+        stops,
+        of_bin,
+        *np.where(beyond - first > 1, [first, beyond - 1], on_show),
+    )
 
 
 def _number_parts(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

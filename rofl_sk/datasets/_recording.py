@@ -27,6 +27,7 @@ from rofl_sk.datasets._binning import (
 from rofl_sk.datasets._spikes import count_spikes
 
 _LIKE_MILLISECONDS = 4.0
+_UNRELATED, _FEWEST_FRAMES = 0.1, 20  # a mean correlation, and what it needs
 _OVERLAP = 0.05  # of a trial: onsets jitter
 
 
@@ -135,9 +136,9 @@ class Recording:
             The onsets, on the spikes' clock, with NaN for a frame that was never
             shown. Showings of one movie are trials, and repeats of each other.
         bin_width : float, default=None
-            In seconds; by default, one frame. If it divides a frame, the bins follow
-            the onsets. Otherwise they run evenly from each trial's start, and take
-            the frame at their middle or, if they span several, their mean.
+            In seconds; by default, one frame. The bins follow the display's onsets
+            from each trial's start. They take the frame at their middle or, if they
+            span several, their mean.
         duration : float, default=None
             If given, each onset is a whole trial, which lasts this many seconds. With
             no `bin_width`, the trial has one count.
@@ -197,6 +198,7 @@ class Recording:
             ids = ids[rows_of(ids, "stimulus_id")][bins.first]
         elif len(times) > 1:
             ids = frame[bins.first]
+            _warn_if_unrelated(as_array(stimulus, "stimulus"), times.shape)
         return cls(binned, counts, width, bins.trial, ids, covariates, names)
 
     def __repr__(self) -> str:
@@ -212,6 +214,25 @@ class Recording:
         return f"<Recording of {n_neurons} neurons: {', '.join(parts)}>"
 
 
+def _warn_if_unrelated(stimulus: np.ndarray, shape: tuple[int, ...]) -> None:
+    """Warn if each showing has rows of its own, which are no more alike than chance."""
+    if len(stimulus) == shape[1] or shape[1] < _FEWEST_FRAMES:
+        return
+    showings = stimulus.reshape(*shape, -1)[:_FEWEST_FRAMES]
+    changes = (showings - showings.mean(axis=1, keepdims=True)).reshape(
+        len(showings), -1
+    )
+    products = changes @ changes.T
+    if (
+        products.sum() - products.trace()
+        < _UNRELATED * (len(changes) - 1) * products.trace()
+    ):
+        warn(
+            "The rows of frame_times are taken for showings of one movie, but their "
+            "stimuli are unrelated. For several movies, pass a stimulus_id."
+        )
+
+
 def _bin_frames(
     onsets: np.ndarray, new_trial: np.ndarray, bin_width: Any, duration: Any
 ) -> tuple[Bins, float | None]:
@@ -222,7 +243,7 @@ def _bin_frames(
     if duration is None:
         ends, trial, period = frame_ends(onsets, new_trial)
         width = bin_width or period
-        return cut_into_bins(onsets, ends, trial, width), width
+        return cut_into_bins(onsets, ends, trial, period, width), width
     duration = check_number(duration, "duration (seconds)", 0, strict=True)
     if duration > (1 + _OVERLAP) * (gap := np.diff(onsets).min(initial=np.inf)):
         raise ValueError(
@@ -230,12 +251,14 @@ def _bin_frames(
         )
     ends = np.minimum(onsets + duration, np.r_[onsets[1:], np.inf])
     trial = np.arange(len(onsets))
-    return cut_into_bins(onsets, ends, trial, bin_width or duration), bin_width
+    return cut_into_bins(
+        onsets, ends, trial, duration, bin_width or duration
+    ), bin_width
 
 
 def check_stimulus(stimulus: Any, name: str) -> Any:
     """Return finite numbers with a row for each bin. A DataFrame stays one."""
-    stimulus = in_pixel_order(stimulus)
+    stimulus = in_pixel_order(stimulus, keeps_shape=True)
     values = check_numeric(stimulus, name, allow_nd=True, ensure_2d=False)
     if isinstance(stimulus, pd.DataFrame):
         return stimulus

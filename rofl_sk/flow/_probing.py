@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils import gen_batches
 
 from rofl_sk._angles import warn_if_radians
-from rofl_sk._arrays import as_array, named_shape, with_fitted_names
+from rofl_sk._arrays import as_array, named_shape
+from rofl_sk._models import encode
 from rofl_sk._reporting import warn
 from rofl_sk._validation import check_number, field_size, plain_arguments
 from rofl_sk.flow._fields import check_fields
@@ -102,7 +103,7 @@ class MotionTuning:
 def _respond(model: Any, fields: np.ndarray) -> np.ndarray:
     """Return the model's latents (n, n_latents) for flow in either layout."""
     rows = fields.reshape(len(fields), -1).astype(np.float32, copy=False)
-    latents = getattr(model, "transform", model)(with_fitted_names(model, rows))
+    latents = encode(model, rows, np.arange(len(rows)), to_the_end=True)
     return as_array(latents, "The model's output", np.float64).reshape(len(rows), -1)
 
 

@@ -18,7 +18,6 @@ from rofl_sk.gsm._layout import N_POSITIONS, ORIENTATIONS
 from rofl_sk.gsm._luminance import (
     check_image,
     check_range,
-    in_plain_colors,
     to_luminance,
 )
 
@@ -141,7 +140,7 @@ def _patch_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
 
 def check_patches(X: ArrayLike) -> np.ndarray:
     """Return patches as (n, height, width, channels), in their own dtype."""
-    pixels = check_numeric(in_plain_colors(X), "X", allow_nd=True)
+    pixels = check_numeric(X, "X", allow_nd=True)
     return pixels.reshape(-1, *_patch_shape(pixels.shape))
 
 

@@ -1,9 +1,7 @@
 """One grey scale for pictures of any colour layout and bit depth."""
 
 import os
-import sys
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,27 +12,6 @@ from rofl_sk._reporting import warn
 _LUMA = np.array([0.2126, 0.7152, 0.0722])  # ITU-R BT.709
 _BACKGROUND = 0.5
 _MAX_UNSIGNED, _MAX_SIGNED = 4, 50  # room for highlights, and for z-scored pictures
-
-
-def in_plain_colors(images: Any) -> Any:
-    """Convert Pillow's images, alone or in a list, whose samples are not grey or RGB.
-
-    NumPy would take a palette's indices for grey levels, and CMYK for RGBA.
-    """
-    pillow = sys.modules.get("PIL.Image")
-    if pillow is None:
-        return images
-    if isinstance(images, list | tuple):
-        if not any(isinstance(image, pillow.Image) for image in images):
-            return images
-        return [in_plain_colors(image) for image in images]
-    if not isinstance(images, pillow.Image):
-        return images
-    if images.mode.startswith(("I", "F")):  # grey in more than 8 bits
-        return images
-    is_grey = images.mode in ("1", "L", "LA", "La")
-    alpha = "A" if images.has_transparency_data else ""
-    return images.convert(("L" if is_grey else "RGB") + alpha)
 
 
 def check_range(pixels: np.ndarray, name: str) -> None:
@@ -81,7 +58,7 @@ def check_pixels(
             f"{name} must be an array of numbers; got the path {image!r}. Read it "
             "first, as with rofl_sk.datasets.read_image."
         )
-    pixels = as_array(in_plain_colors(image), name)
+    pixels = as_array(image, name)
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4:

@@ -24,7 +24,25 @@ from sklearn.utils import gen_batches
 from rofl_sk._moments import divide
 
 Sums = dict[str, np.ndarray]
-"""Named sums, whose last axis is the neurons."""
+"""Named sums over a fold, whose last axis is the neurons. They add over folds.
+
+With y the centred mean response to a unit, and p the scaled prediction of it:
+
+yy, py, pp, error
+    The products of y and p, and the squared error of the unscaled prediction.
+noise, noise_py, noise_pp
+    What the differences between repeats add to those products.
+variances, n_variances, n_single
+    The variance of one showing, its weight, and the units that have no other showing.
+n_between, n_free, loads, squared_loads, spans
+    What the F-test needs: degrees of freedom between and within units, the units' parts
+    of the noise for Satterthwaite's rule, and `_span` weighted by ``n_free``.
+n_bins, spikes, likelihood
+    Of single bins: their number, their sum and their Poisson log-likelihood.
+"""
+
+OF_REPEATS = "of repeats: "
+"""The prefix of sums that leave out the stimuli which were shown once."""
 
 _CHANCE = 0.01  # how often a neuron that is all noise gets a ceiling
 _BLOCK_VALUES = 2**21
@@ -134,10 +152,10 @@ class Pool:
         self.by_unit, self.by_pass = summing(self.unit), summing(self.passes)
         self.is_tested = self.by_unit @ self.test > 0
         # A unit weighs less if it has few repeats, but not more if it has many.
-        self.usual_count = np.median(np.bincount(showings.unit))
+        self.usual_count = float(np.median(np.bincount(showings.unit)))
         first = np.unique(self.unit, return_index=True)[1]
         self.of_stimulus = 1 / np.bincount(stimulus[first])[stimulus[first], None]
-        # Stimuli are numbered in order of appearance.
+        # Stimuli are numbered in the order of time.
         self.time = 1.0 * showings.stimulus[self.rows[first]] if is_stretch else None
 
     def _by_block(self, sums: Callable[..., Sums], *arrays: np.ndarray) -> Sums:
@@ -233,6 +251,12 @@ def spread_of(predictions: np.ndarray, bins: np.ndarray) -> np.ndarray:
     return np.where(spread > _ROUNDING * abs(values).max(axis=0), spread, 0)
 
 
+def of_repeats(sums: Sums) -> Sums:
+    """Return the sums on which a noise ceiling rests."""
+    own = {k.removeprefix(OF_REPEATS): v for k, v in sums.items() if OF_REPEATS in k}
+    return own or sums
+
+
 def _noise(sums: Sums) -> np.ndarray:
     """Add the noise of units that were shown once, which take the others' mean."""
     variance = divide(sums["variances"], sums["n_variances"])
@@ -254,19 +278,21 @@ def predicted_noise(sums: Sums) -> np.ndarray:
     return np.minimum(_ratio(np.maximum(sums["noise_py"], 0) ** 2, product), 1)
 
 
-def scores_of(sums: Sums, predicted: np.ndarray) -> Sums:
-    """Turn totals into scores. The `predicted` share of the noise is no noise."""
+def ceiling_of(sums: Sums, predicted: np.ndarray | float = 0) -> np.ndarray:
+    """Return the highest r. The `predicted` share of the noise is no noise."""
+    signal = 1 - divide((1 - predicted) * _noise(sums), sums["yy"])
+    return np.sqrt(np.where(signal > 0, signal, np.nan))
+
+
+def scores_of(sums: Sums) -> Sums:
+    """Turn totals into scores."""
     varies = np.where(sums["yy"] > 0, 1, np.nan)
     r = varies * _ratio(sums["py"], np.sqrt(np.maximum(sums["pp"] * sums["yy"], 0)))
     r = np.clip(r, -1, 1)
-    signal = 1 - divide((1 - predicted) * _noise(sums), sums["yy"])
-    ceiling = np.sqrt(np.where(signal > 0, signal, np.nan))
     spikes = np.where(sums["spikes"] > 0, sums["spikes"], np.nan)
     of_mean = spikes * (np.log(divide(spikes, sums["n_bins"])) - 1)
     return {
-        "normalized_r": r / ceiling,
         "r": r,
         "r2": 1 - divide(sums["error"], sums["yy"]),
         "bits_per_spike": varies * (sums["likelihood"] - of_mean) / spikes / np.log(2),
-        "noise_ceiling": ceiling,
     }

@@ -57,9 +57,9 @@ class Scores(NamedTuple):
             shared = max(factor * between_pairs / (n * (n - 1)), 0)
         if not own + shared:
             return Estimate(values.mean(), 0.0, n - 1)
-        # Satterthwaite's degrees of freedom. More doubt must not narrow the interval.
-        n_free = (own + shared) ** 2 / (own**2 / (n - 1) + shared**2 / max(k - 1, 1))
-        return Estimate(values.mean(), np.sqrt(own + shared), min(n_free, n - 1))
+        # Each part brings its own quantile of t, nearly as in Cochran and Cox's rule.
+        n_free = (own + shared) / (own / (n - 1) + shared / max(min(k, n) - 1, 1))
+        return Estimate(values.mean(), np.sqrt(own + shared), n_free)
 
 
 def scores_with_pulls(

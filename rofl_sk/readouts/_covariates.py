@@ -1,7 +1,7 @@
 """Covariates and spike history, beside the features of a lagged read-out."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.linear_model import PoissonRegressor, RidgeCV
@@ -61,28 +61,33 @@ class CovariateReadOut:
         For each SD of a covariate, then of the response 1, 2, ... bins earlier.
     """
 
-    def __init__(
+    def __init__(self, extras: Covariates, is_poisson: bool) -> None:
+        self._extras, self._is_poisson = extras, is_poisson
+
+    def fit(
         self,
         fit_scorer: Callable[[np.ndarray], Any],
-        is_poisson: bool,
-        extras: Covariates,
-        data: dict[str, Any],
         targets: np.ndarray,
-    ) -> None:
-        self._extras, self._is_poisson = extras, is_poisson
-        self.covariate_coef_ = np.zeros((targets.shape[1], sum(extras.widths)))
+        X: np.ndarray,
+        groups: np.ndarray,
+        covariates: np.ndarray,
+        responses: np.ndarray,
+    ) -> Self:
+        """Fit `targets`, the responses with NaN in bins that serve only as history."""
+        self.covariate_coef_ = np.zeros((targets.shape[1], sum(self._extras.widths)))
         self._intercept = np.zeros(targets.shape[1])
-        X, others = data["X"], [data[k] for k in ("covariates", "responses", "groups")]
+        others, is_poisson = [covariates, responses, groups], self._is_poisson
         if not is_poisson:
             self._fit_term(others, targets, np.zeros_like(targets))
         term = self._term(*others)
         for _ in range(_MAX_ROUNDS):
             self.scorer_ = fit_scorer(targets - term)
-            self._fit_term(others, targets, self.scorer_.transform(X, data["groups"]))
+            self._fit_term(others, targets, self.scorer_.transform(X, groups))
             previous, term = term, self._term(*others)
             moved = np.var(term - previous, axis=0)
             if is_poisson or not (moved > _SETTLED * observed_variance(targets)).any():
                 break
+        return self
 
     def predict(
         self, X: Any, groups: Any = None, covariates: Any = None, responses: Any = None

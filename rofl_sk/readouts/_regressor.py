@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils import gen_batches, get_tags
 
 from rofl_sk._moments import column_means, observed_mean, observed_variance
@@ -56,20 +58,25 @@ class LaggedRegressor:
         In bins.
     """
 
-    def __init__(
+    def __init__(self, lags: np.ndarray, extras: Covariates | None) -> None:
+        self.lags_, self._extras = lags, extras
+
+    def fit(
         self,
         regressor: Any,
-        lags: np.ndarray,
         bands: Sequence[int],
-        extras: Covariates | None,
-        data: dict[str, Any],
-        targets: np.ndarray,
         make_folds: Callable[[np.ndarray, Any], Folds],
-    ) -> None:
-        self.lags_, self._extras = lags, extras
-        self._mean, self._offset = column_means(data["X"]), observed_mean(targets, 0)
+        targets: np.ndarray,
+        X: np.ndarray,
+        groups: np.ndarray,
+        covariates: Any = None,
+        responses: Any = None,
+    ) -> Self:
+        """Fit `targets`. `make_folds(known, cv)` divides the bins for a search."""
+        lags, extras = self.lags_, self._extras
+        self._mean, self._offset = column_means(X), observed_mean(targets, 0)
         check_memory(
-            4 * data["X"].nbytes * len(lags),
+            4 * X.nbytes * len(lags),
             f"{sum(bands):,} features at {len(lags)} lags",
             "Pass fewer lags, or a BrainAlignmentScorer as readout.",
         )
@@ -85,9 +92,9 @@ class LaggedRegressor:
         settings |= {k: band for k in _outermost(params, "groups") if params[k] is None}
 
         tags = get_tags(regressor).target_tags
-        self._takes_tables = tags.multi_output or tags.two_d_labels
+        takes_tables = tags.multi_output or tags.two_d_labels
         needs_table = tags.two_d_labels or not tags.single_output
-        is_shared = self._takes_tables and not any(params[key] for key in single_bins)
+        is_shared = takes_tables and not any(params[key] for key in single_bins)
         is_shared = is_shared and not (extras and extras.history)
         sets = defaultdict(list)
         for j in np.flatnonzero(observed_variance(targets) > 0):
@@ -101,12 +108,14 @@ class LaggedRegressor:
                 settings[key] = as_indices(folds)
             if not all(settings[key] for key in searches_of(regressor)):
                 continue
-            design = self._design(**data, neuron=neurons[0])(np.flatnonzero(known))
+            design_of = self._design(X, groups, covariates, responses, neurons[0])
+            design = design_of(np.flatnonzero(known))
             y = targets[np.ix_(known, neurons)].astype(design.dtype)
             y = y if len(neurons) > 1 or needs_table else y[:, 0]
             fitted = clone(regressor).set_params(**settings)
             fitted.fit(design, y)
             self.regressors_.append((neurons, fitted))
+        return self
 
     def predict(
         self, X: Any, groups: Any = None, covariates: Any = None, responses: Any = None
@@ -133,9 +142,12 @@ class LaggedRegressor:
         )
         filters = np.zeros((len(self._offset), *shape))
         for neurons, fitted in self.regressors_:
-            coef = np.asarray(
-                getattr(getattr(fitted, "best_estimator_", fitted), "coef_", ())
-            )
+            fitted = getattr(fitted, "best_estimator_", fitted)
+            if isinstance(fitted, Pipeline) and all(
+                isinstance(step, StandardScaler) for step in fitted[:-1]
+            ):
+                fitted = fitted[-1]  # every lag of a feature has nearly the same scale
+            coef = np.asarray(getattr(fitted, "coef_", ()))
             if coef.size != len(neurons) * n_columns:
                 raise ValueError(
                     f"{type(fitted).__name__} has no coef_ for each feature and lag, "

@@ -10,6 +10,7 @@ from scipy import signal, stats
 from scipy.ndimage import gaussian_filter1d
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.cross_decomposition import PLSRegression
+from sklearn.decomposition import PCA
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.linear_model import Lasso, PoissonRegressor, Ridge, RidgeCV
 from sklearn.metrics import r2_score
@@ -137,6 +138,7 @@ def test_our_own_search_cannot_memorise_either():
 def regressors():
     yield RidgeCV(alpha_per_target=True, alphas=[1, 1e5])
     yield make_pipeline(StandardScaler(), Lasso(0.01))
+    yield make_pipeline(PCA(), Ridge())
     yield GridSearchCV(Ridge(), {"alpha": [1, 1e5]}, cv=2)
     yield PoissonRegressor(alpha=1e-3)
     yield "himalaya.ridge", "RidgeCV", {"fit_intercept": True}
@@ -155,7 +157,7 @@ def test_any_regressor_finds_the_latency(readout):
     counts[:9, 1] = np.nan
     result = run(replace(recording, responses=counts), readout, cv=2, lags=range(4))
     assert result.summary["normalized_r"][0] == pytest.approx(1, abs=0.05)
-    if hasattr(readout, "steps"):
+    if "PCA" in str(readout):
         with pytest.raises(ValueError, match="no coef_"):
             result.kernels("true")
     else:
@@ -187,8 +189,9 @@ def test_a_model_with_a_memory_is_told_where_trials_begin():
 
     X, Y = recording.stimulus, recording.responses
     pipeline = make_pipeline(Transformer(), PLSRegression(1)).fit(X, Y)
-    result = run(recording, models={"a": function, "b": pipeline})
-    assert result.summary["n_latents"].tolist() == [3, 3]  # and not PLS's component
+    models = {"a": function, "b": pipeline, "c": lambda X, groups=3: X[:, :groups]}
+    result = run(recording, models=models)
+    assert result.summary["n_latents"].tolist() == [3, 3, 3]  # and not PLS's component
     for labels in told["function"], told["step"]:
         assert_array_equal(np.diff(labels) != 0, np.diff(recording.trial) != 0)
 
@@ -226,6 +229,75 @@ def test_neurons_recorded_one_after_another_score_as_they_do_alone():
     with pytest.warns(UndefinedMetricWarning, match="need at least two"):
         alone = run(replace(recording, responses=Y[:, 2]))
     assert_allclose(together.predictions["true"][:, 2:3], alone.predictions["true"])
+
+
+def test_a_repeated_clip_does_not_lend_its_noise_to_a_movie_shown_once():
+    rng = np.random.default_rng(0)
+    ids = np.r_[:4000, np.tile(np.arange(4000, 4200), 10)]
+    X = rng.uniform(0, 4, (4200, 8))[ids] * np.where(ids < 4000, 1, 0.3)[:, None]
+    trial = np.arange(6000) // 200
+    row = run(Recording(X, rng.poisson(X), 0.025, trial, ids), lags=0).summary.iloc[0]
+    assert row["normalized_r"] == pytest.approx(1, abs=0.03)
+
+
+def test_a_blank_trains_and_serves_as_history_but_is_not_tested():
+    rng = np.random.default_rng(0)
+    order = np.concatenate([rng.permutation(12) for _ in range(3)])
+    ids = np.pad(
+        order[:, None].repeat(12, 1), [(0, 0), (5, 3)], constant_values=-1
+    ).ravel()
+    X = np.vstack([rng.normal(size=(12, 2)), [0, 0]])[ids]
+    Y = 5 + np.roll(X, 2, 0) + 0.1 * rng.normal(size=X.shape)
+    result = run(Recording(X, Y, 0.025, np.arange(720) // 20, ids), lags=2)
+    assert_array_equal(np.isnan(result.predictions["true"][:, 0]), ids < 0)
+    assert result.summary["normalized_r"][0] > 0.95
+
+
+def test_frames_that_the_first_showing_dropped_do_not_break_the_folds():
+    rng = np.random.default_rng(0)
+    onsets = np.add.outer(20 * np.arange(6), np.arange(600) / 60)
+    onsets += rng.normal(0, 2e-4, onsets.shape)
+    X, spikes = rng.normal(size=600), rng.uniform(0, 110, (2, 4000))
+    even = Recording.from_spikes(X, spikes, onsets, bin_width=0.025)
+    assert len(set(even.stimulus_id)) == 400
+    onsets[0, 5::20] = np.nan
+    with pytest.warns(UndefinedMetricWarning, match="no noise ceiling"):
+        result = run(Recording.from_spikes(X, spikes, onsets), lags=range(10))
+    assert result.by_neuron["n_bins"].min() == 6 * (600 - 5 * 9)
+
+
+def test_fine_bins_lose_no_latency():
+    X = np.random.default_rng(0).normal(size=(4000, 1))
+    Y = np.hstack([np.roll(X, lag, axis=0) for lag in range(30, 36)])
+    assert run(Recording(X, Y, 1 / 120), None).by_neuron["lag"].tolist() == [
+        *range(30, 36)
+    ]
+
+
+def test_a_model_of_the_wrong_harmonic_scores_0_and_not_minus_1():
+    angles = np.linspace(0, 2 * np.pi, 16, endpoint=False)[:, None]
+    X, Y = np.cos(angles + np.arange(2)), np.cos(2 * angles + np.arange(2))
+    assert run(Recording(X, Y, None), None).summary["r"][0] == 0
+
+
+def test_history_does_not_let_the_mean_of_repeats_predict_itself():
+    rng = np.random.default_rng(0)
+    trial, frame = np.divmod(np.arange(4000), 200)
+    X = smooth(rng, (200, 3), 5)[frame]
+    recording = Recording(X, 0.3 * X + rng.normal(size=X.shape), 0.025, trial, frame)
+    row = run(recording, models={"blind": 0 * X}, history=3).summary.iloc[0]
+    assert 0 < row["r"] < 0.3  # the true rate's r with single trials is 0.29
+    assert np.isnan(row["normalized_r"])
+
+
+@pytest.mark.parametrize("n_bins", [3, 20, 45])
+def test_a_neuron_that_was_barely_recorded_is_named_and_changes_nothing(n_bins):
+    recording = movie(n_clips=10, n_showings=1)
+    expected = run(recording, lags=range(13)).by_neuron["r"]
+    recording.responses[np.r_[:420, 420 + n_bins : 1000], 0] = np.nan
+    with pytest.warns(UndefinedMetricWarning, match="too few bins, score NaN: 0"):
+        table = run(recording, lags=range(13)).by_neuron
+    assert_allclose(table["r"], [np.nan, *expected[1:]])
 
 
 def test_slow_noise_rarely_gets_a_ceiling():

@@ -118,6 +118,19 @@ def test_steady_conditions_in_uneven_trials_are_repeats():
         score(lookups(ids[::10], 1), X[::10], Y[::10])
 
 
+def test_three_steady_conditions_are_too_few_to_hold_one_out():
+    X = np.tile(np.eye(3).repeat(20, axis=0), (10, 1))
+    with pytest.raises(ValueError, match="Too few distinct stimuli"):
+        score({"raw": np.asarray}, X, X, np.arange(600) // 20)
+
+
+def test_a_scorers_cv_may_be_none():
+    X, Y = recording()
+    assert (
+        score(MODELS, X, Y, scorer=BrainAlignmentScorer(lags=2, cv=None))["r"][0] > 0.6
+    )
+
+
 def test_a_sequence_of_two_values_is_not_taken_for_repeats():
     X = np.random.default_rng(0).integers(2, size=(600, 1))
     table = score({"raw": np.asarray}, X, np.roll(X, 2, axis=0) * [1, 2])

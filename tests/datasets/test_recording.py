@@ -97,6 +97,14 @@ def test_showings_are_trials_and_repeats_whatever_they_dropped():
     assert recording.names.tolist() == [17, 4]
 
 
+def test_different_movies_are_not_taken_for_repeats_in_silence():
+    onsets = np.add.outer(10 * np.arange(3), np.arange(200) / 60)
+    movies = np.random.default_rng(0).normal(size=(600, 4))
+    with pytest.warns(UserWarning, match="unrelated"):
+        Recording.from_spikes(movies, SPIKES, onsets)
+    Recording.from_spikes(movies + np.tile(movies[:200], (3, 1)), SPIKES, onsets)
+
+
 def test_a_pause_ends_a_trial():
     recording = Recording.from_spikes(X, SPIKES, [0, 0.1, 0.2, 5, 5.1, 5.2])
     assert recording.trial.tolist() == [0, 0, 0, 1, 1, 1]

@@ -157,5 +157,5 @@ def test_a_damaged_file_is_refused(seed, files, tmp_path):
     place = np.random.default_rng(seed).integers(len(content) - 512)
     content[place : None if seed % 2 else place + 512] = b"\xff" * 512
     (tmp_path / "model.pt").write_bytes(content)
-    with pytest.raises(ValueError, match="cut off, damaged"):
+    with pytest.raises(ValueError, match="damaged or cut off"):
         CNVAETransformer.import_checkpoint(tmp_path / "model.pt", files[1])

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rofl_sk._arrays import list_names
+from rofl_sk._paths import unreadable
 from rofl_sk._validation import check_number
 from rofl_sk.vae.networks.published._cells import Cell, NormalizedConv
 from rofl_sk.vae.networks.published._ladder import ConvNetwork
@@ -104,17 +105,20 @@ _STAND_INS: list[Any] = [
 def read_state(path: Path, entry: str) -> dict[str, Tensor]:
     """Return one state dict of a checkpoint, without running code from the file."""
     with path.open("rb") as file:
+        is_zip = file.read(2) == b"PK"
         try:
-            if damaged := zipfile.ZipFile(file).testzip():  # torch checks no checksum
-                raise zipfile.BadZipFile(damaged)
+            if name := zipfile.ZipFile(file).testzip():  # torch checks no checksum
+                raise zipfile.BadZipFile(f"{name} does not match its checksum")
+        except Exception as error:  # damaged bytes can end in any of them
+            raise unreadable(path, "a file from torch.save", error, is_zip) from error
+        try:
             file.seek(0)
             with torch.serialization.safe_globals(_STAND_INS):
                 content = torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # a damaged pickle can raise anything
+        except Exception as error:  # a pickle can raise anything
             raise ValueError(
-                f"{path} is cut off, damaged, not from torch.save, or holds objects "
-                "other than tensors, NumPy values and plain data, which are not safe "
-                "to open."
+                f"{path} is not from torch.save, or holds objects other than tensors, "
+                "NumPy values and plain data, which are not safe to open."
             ) from error
     state = content.get(entry) if isinstance(content, dict) else None
     if not isinstance(state, dict):
