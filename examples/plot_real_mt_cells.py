@@ -40,5 +40,5 @@ _, axes = plt.subplots(
     1, 2, figsize=(10, 3.6), width_ratios=[1, 2], layout="constrained"
 )
 plot_comparison(result, "random features", "natural", ax=axes[0])
-plot_prediction(result, "natural", 0, unit="spikes in 200 ms", ax=axes[1])
+plot_prediction(result, "natural", "ga071015", unit="spikes in 200 ms", ax=axes[1])
 plt.show()

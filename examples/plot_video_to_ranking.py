@@ -14,12 +14,17 @@ import tempfile
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from rofl_sk import CNVAETransformer
+from rofl_sk import BrainAlignmentScorer, CNVAETransformer
 from rofl_sk.baselines import MotionEnergy, MSTdNMF
-from rofl_sk.benchmark import score_on_neurons
-from rofl_sk.datasets import bin_spikes, read_nwb_units, simulate_mt_neurons
+from rofl_sk.benchmark import evaluate
+from rofl_sk.datasets import Recording, simulate_mt_neurons
 from rofl_sk.flow import Hyperflow, VideoFlow
-from rofl_sk.plotting import plot_flow_arrows, plot_ranking
+from rofl_sk.plotting import (
+    plot_flow_arrows,
+    plot_kernels,
+    plot_prediction,
+    plot_ranking,
+)
 
 try:
     import av
@@ -76,22 +81,25 @@ with NWBHDF5IO(session, "w") as file:
 # %%
 # The analysis
 # ------------
-# ``X`` is the movie's flow, and ``Y`` holds the spike counts of each showing. Motion
-# energy looks at the movie itself, so it enters as ready-made features. The other
-# models take flow: a :ref:`baseline <baselines>` for area MSTd, and the shipped ones.
+# ``X`` is the movie's flow, and each row of ``onsets`` has the times of one showing's
+# frames. Motion energy looks at the movie itself, so it enters as ready-made features.
+# The other models take flow: a :ref:`baseline <baselines>` for area MSTd, and the
+# shipped ones.
 
-shipped = "natural", "fixate-1"
 window = {"fov": 15, "pixels_per_degree": pixels_per_degree, "verbose": 0}
-X, onsets = VideoFlow(**window).fit_transform(movie), VideoFlow().frame_times(movie)
-units = read_nwb_units(session)
+X = VideoFlow(**window).fit_transform(movie)
 with NWBHDF5IO(session) as file:
     starts = file.read().trials["start_time"][:]
-spikes, observed = units["spike_times"], units.get("obs_intervals")
-Y = [bin_spikes(spikes, start + onsets, observed=observed) for start in starts]
+onsets = np.add.outer(starts, VideoFlow().frame_times(movie))
+recording = Recording.from_spikes(X, session, onsets)
+
 energy = MotionEnergy(spatial_frequencies=[8], **window).fit_transform(movie)
-models = {"motion energy": energy, "MSTd NMF": MSTdNMF(random_state=0).fit(X)}
-models |= {name: CNVAETransformer.from_pretrained(name) for name in shipped}
-table = score_on_neurons(models, X, Y, n_folds=3, verbose=0)
+models = {
+    name: CNVAETransformer.from_pretrained(name) for name in ("natural", "fixate-1")
+}
+models["motion energy"] = energy[recording.stimulus_id]
+models["MSTd NMF"] = MSTdNMF(random_state=0).fit(X)
+result = evaluate(models, recording, cv=3)
 
 # %%
 # The result
@@ -102,8 +110,19 @@ table = score_on_neurons(models, X, Y, n_folds=3, verbose=0)
 # favours it.
 
 columns = ["model", "normalized_r", "normalized_r_low", "normalized_r_high"]
-print(table[[*columns, "alignment", "p_adjusted"]].round(3).to_string(index=False))
-plot_ranking(table)
+print(result.summary[[*columns, "alignment", "p_adjusted"]].round(3).to_string())
+plot_ranking(result)
+
+# %%
+# A read-out with whole temporal kernels shows the neurons' latencies.
+
+readout = BrainAlignmentScorer(lags=range(7), temporal="kernel")
+kernels = evaluate({"NMF": models["MSTd NMF"]}, recording, readout, controls=False)
+_, axes = plt.subplots(
+    1, 2, figsize=(10, 3.2), width_ratios=[2, 1], layout="constrained"
+)
+plot_prediction(kernels, "NMF", 0, ax=axes[0])
+plot_kernels(kernels, "NMF", ax=axes[1])
 
 # %%
 # Always look at the flow, since every model but motion energy depends on it.

@@ -12,8 +12,7 @@ from rofl_sk.benchmark._experiment import (
     Experiment,
     first_rows,
 )
-from rofl_sk.readouts._glm_fit import _recorded_together as recorded_together
-from rofl_sk.readouts._time import Folds, folds_from_indices, shift
+from rofl_sk.readouts._time import Folds, folds_from_indices, recorded_together, shift
 
 FEW_CONDITIONS = 30  # or fewer are left out one at a time
 _FEW_IN_A_SEARCH = 10

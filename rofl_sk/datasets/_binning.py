@@ -7,7 +7,7 @@ import numpy as np
 
 from rofl_sk._arrays import as_array
 from rofl_sk._validation import check_memory
-from rofl_sk.datasets._spikes import _MOST_HELD_FRAMES, _MOST_HELD_SECONDS
+from rofl_sk.datasets._spikes import MOST_HELD_FRAMES, MOST_HELD_SECONDS
 from rofl_sk.datasets._trains import in_seconds
 
 _MOST_JITTER = 0.35  # of a period
@@ -59,7 +59,7 @@ def frame_ends(
             "No trial has two frames, so their length is unknown. Pass duration."
         )
     period = within[within < 1.5 * np.quantile(within, 0.25)].mean()
-    is_pause = intervals > max(_MOST_HELD_FRAMES * period, _MOST_HELD_SECONDS)
+    is_pause = intervals > max(MOST_HELD_FRAMES * period, MOST_HELD_SECONDS)
     is_last = np.r_[is_pause | new_trial[1:], True]
     following = np.r_[onsets[1:], np.inf]
     # A trial's last frame is as slow as the two before it.

@@ -211,7 +211,8 @@ class Recording:
             parts += [f"{1 + (self.trial[1:] != self.trial[:-1]).sum()} trials"]
         if self.stimulus_id is not None:
             parts += [f"{len(pd.unique(self.stimulus_id))} stimuli"]
-        return f"<Recording of {n_neurons} neurons: {', '.join(parts)}>"
+        neurons = "1 neuron" if n_neurons == 1 else f"{n_neurons} neurons"
+        return f"<Recording of {neurons}: {', '.join(parts)}>"
 
 
 def _warn_if_unrelated(stimulus: np.ndarray, shape: tuple[int, ...]) -> None:

@@ -16,7 +16,7 @@ from rofl_sk.datasets._intervals import merge
 from rofl_sk.datasets._trains import Trains, check_times, check_trains, in_seconds
 
 # A gap between frames is a pause only if it is longer than both of these.
-_MOST_HELD_FRAMES, _MOST_HELD_SECONDS = 5.5, 0.25
+MOST_HELD_FRAMES, MOST_HELD_SECONDS = 5.5, 0.25
 
 
 def bin_spikes(
@@ -171,7 +171,7 @@ def _warn_if_frames_were_held(starts: np.ndarray, stops: np.ndarray) -> None:
     """Warn of gaps between bins that are too short, or too many, to be pauses."""
     intervals, width = np.diff(starts), stops[-1] - starts[-1]
     is_gap = stops[:-1] < starts[1:]
-    is_short = intervals < max(_MOST_HELD_FRAMES * width, _MOST_HELD_SECONDS)
+    is_short = intervals < max(MOST_HELD_FRAMES * width, MOST_HELD_SECONDS)
     is_in_a_run = np.r_[False, is_gap[:-1]] | np.r_[is_gap[1:], False]
     if (is_held := is_gap & (is_short | is_in_a_run)).any():
         warn(

@@ -1,6 +1,6 @@
 """Fit the kernel and Poisson read-outs: in float32, and float64 where that fails."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 
@@ -15,7 +15,7 @@ from rofl_sk.readouts._glm import Fits, WhiteLatents
 from rofl_sk.readouts._glm_search import search
 from rofl_sk.readouts._lbfgs import minimize
 from rofl_sk.readouts._ridge import principal_axes
-from rofl_sk.readouts._time import Folds, shift, usable_folds
+from rofl_sk.readouts._time import Folds, recorded_together, shift, usable_folds
 
 BATCH_VALUES = 2**24
 """Neurons are fitted in batches of about this many pairs of a fit and a bin."""
@@ -24,20 +24,6 @@ _TOLERANCE, _STEPS = 1e-11, 1000
 
 _Filter = tuple[np.ndarray, float, int, int, bool]
 """Weights, drive at the mean latents, index of the penalty, rank, and convergence."""
-
-
-def _recorded_together(
-    observed: np.ndarray, neurons: np.ndarray
-) -> Iterator[np.ndarray]:
-    """Gather neurons that share most of their bins, and so the latents' statistics."""
-    masks = np.packbits(observed.T, axis=1)
-    while len(neurons):
-        both, either = (
-            np.bitwise_count(combine(masks[neurons], masks[neurons[0]])).sum(axis=1)
-            for combine in (np.bitwise_and, np.bitwise_or)
-        )
-        yield neurons[2 * both > either]
-        neurons = neurons[2 * both <= either]
 
 
 def _batches(neurons: np.ndarray, n_values: int) -> list[np.ndarray]:
@@ -188,7 +174,7 @@ def fit_filters(
             if not converged:
                 unfinished.append(j)
 
-    for neurons in _recorded_together(observed, np.flatnonzero(spread > 0)):
+    for neurons in recorded_together(observed, np.flatnonzero(spread > 0)):
         fit_set(neurons)
     if unfinished:
         warn(

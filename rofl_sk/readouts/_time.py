@@ -1,5 +1,6 @@
 """Trials, lags and folds: which bins of a recording may be paired or held out."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,20 @@ def pair_with_latents(
     paired = shift_columns(Y, delays, groups)
     paired[~shift(np.ones(len(Y), dtype=bool), -reach, groups, False)] = np.nan
     return paired
+
+
+def recorded_together(
+    observed: np.ndarray, neurons: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Gather neurons that share most of their rows."""
+    masks = np.packbits(observed.T, axis=1)
+    while len(neurons):
+        both, either = (
+            np.bitwise_count(combine(masks[neurons], masks[neurons[0]])).sum(axis=1)
+            for combine in (np.bitwise_and, np.bitwise_or)
+        )
+        yield neurons[2 * both > either]
+        neurons = neurons[2 * both <= either]
 
 
 def contiguous_folds(

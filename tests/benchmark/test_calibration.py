@@ -1,0 +1,17 @@
+"""A few seeds of benchmarks/calibration.py, with all its nuisances at once."""
+
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize("design", ["clips", "conditions", "unrepeated"])
+def test_no_signal_scores_0_and_the_true_model_1(design, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    means = import_module("calibration").calibrate(design, "all", n_seeds=10)
+    assert abs(means["null"]) < 0.05
+    assert means[["null covered", "difference covered"]].min() >= 0.9
+    if design != "unrepeated":
+        assert means["normalized_r"] == pytest.approx(1, abs=0.05)
+        assert means["true covered"] >= 0.9
