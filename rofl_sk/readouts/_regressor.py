@@ -1,6 +1,5 @@
 """Any scikit-learn regressor as a read-out, on the features at every lag."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from sklearn.utils import gen_batches, get_tags
 from rofl_sk._moments import column_means, observed_mean, observed_variance
 from rofl_sk._validation import check_memory
 from rofl_sk.readouts._covariates import Covariates
+from rofl_sk.readouts._ridge import group_by_mask
 from rofl_sk.readouts._time import Folds, check_groups, shift
 
 _BLOCK_VALUES = 2**24
@@ -96,12 +96,11 @@ class LaggedRegressor:
         needs_table = tags.two_d_labels or not tags.single_output
         is_shared = takes_tables and not any(params[key] for key in single_bins)
         is_shared = is_shared and not (extras and extras.history)
-        sets = defaultdict(list)
-        for j in np.flatnonzero(observed_variance(targets) > 0):
-            sets[np.isnan(targets[:, j]).tobytes() if is_shared else j].append(j)
+        varying = np.flatnonzero(observed_variance(targets) > 0)
+        sets = group_by_mask(np.isnan(targets[:, varying]))
 
         self.regressors_ = []
-        for neurons in map(np.array, sets.values()):
+        for neurons in [varying[s] for s in sets] if is_shared else varying[:, None]:
             known = ~np.isnan(targets[:, neurons[0]])
             for key, cv in searches_of(regressor).items():
                 folds = [(t[known], v[known]) for t, v in make_folds(known, cv)]

@@ -122,7 +122,9 @@ def _means(gram: np.ndarray, products: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def _eigenbasis(scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the eigenvalues, as a column, and the vectors that are above rounding."""
     values, vectors = np.linalg.eigh(scatter)
-    kept = values > len(values) * np.finfo(np.float64).eps * abs(values[-1])
+    # With few latents, the sums over rows round by more than the decomposition does.
+    rounding = max(len(values), BLOCK_ROWS // 4) * np.finfo(np.float64).eps
+    kept = values > rounding * abs(values[-1])
     return values[kept, None], vectors[:, kept]
 
 
