@@ -45,6 +45,14 @@ def check_readout(readout: Any, lags: Any) -> tuple[Any, Any]:
             "readout must be None, a BrainAlignmentScorer or a scikit-learn regressor, "
             f"such as RidgeCV(); got {readout!r}."
         )
+    inner = [
+        s for s in readout.get_params().values() if isinstance(s, BrainAlignmentScorer)
+    ]
+    if any(np.any(scorer.lags) for scorer in inner):
+        raise ValueError(
+            "A BrainAlignmentScorer with lags must be the read-out itself, so that it "
+            "gets unbroken trials. Move the steps before it into the model."
+        )
     searches_of(readout)
     has_lags = lags is None and isinstance(readout, BrainAlignmentScorer)
     return readout, readout.lags if has_lags else lags

@@ -411,6 +411,7 @@ def test_variance_is_split_as_it_was_made():
         ({"readout": "ridge"}, {}, "readout must be"),
         ({"readout": Ridge}, {}, "readout must be"),
         ({"readout": RidgeCV(cv=[([0], [1])])}, {}, "not indices"),
+        ({"readout": make_pipeline(StandardScaler(), FIXED)}, {}, "read-out itself"),
         ({"cv": 1}, {}, "cv must be an integer"),
         ({"cv": None}, {}, "cv must be a number, a splitter"),
         ({"cv": ShuffleSplit(test_size=0.5)}, {}, "at most once"),
