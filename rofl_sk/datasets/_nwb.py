@@ -162,6 +162,8 @@ def _read_column(dataset: Any, n_rows: int, indices: dict[Any, Any]) -> np.ndarr
             f"{n_rows}."
         )
     values = _read_values(dataset)
+    if _plain(dataset.attrs.get("neurodata_type"), None) == "EnumData":
+        values = _read_values(dataset.file[dataset.attrs["elements"]])[values]
     if values.dtype.kind in "OSV":
         values = _cells([_plain(value, dataset.file) for value in values])
     if ends is not None:

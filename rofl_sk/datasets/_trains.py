@@ -158,8 +158,13 @@ def _from_pynapple(spikes: Any) -> Trains:
             f"spike_times is a {type(spikes).__name__}, which holds samples and not "
             "spikes. Pass a TsGroup, or use its values as the responses."
         )
-    elif hasattr(spikes, "d") and _are_whole(np.asarray(spikes.d)):  # from `to_tsd`
-        trains = _from_clusters(spikes.t, np.asarray(spikes.d))
+    elif (
+        hasattr(spikes, "d")
+        and _are_whole(d := np.asarray(spikes.d))
+        and (d >= -1).all()
+    ):
+        # Ids from `to_tsd`. Sorters call noise -1, and lower values are amplitudes.
+        trains = _from_clusters(spikes.t, d)
     else:
         return _from_list([spikes])
     support = _own_intervals(spikes, np.concatenate([[], *trains.times]))

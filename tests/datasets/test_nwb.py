@@ -233,3 +233,14 @@ def test_times_that_restart_in_each_trial_warn(tmp_path, arrange):
     read_nwb_units(write(times + starts[:, None]))
     with pytest.warns(UserWarning, match="restart in each trial"):
         read_nwb_units(write(times))
+
+
+@pytest.mark.filterwarnings("ignore:EnumData is experimental")
+def test_an_enumerated_column_holds_its_labels(tmp_path):
+    session = pynwb.NWBFile("demo", "1", datetime.datetime.now(datetime.UTC))
+    session.add_unit_column("quality", "", enum=True)
+    for quality in "mua", "good", "mua":
+        session.add_unit(spike_times=[0.1], quality=quality)
+    with pynwb.NWBHDF5IO(tmp_path / "a.nwb", "w") as file:
+        file.write(session)
+    assert list(read_nwb_units(tmp_path / "a.nwb").quality) == ["mua", "good", "mua"]

@@ -130,6 +130,8 @@ def test_pynapple():
     check(group.to_tsd(), IDS)
     check(units, IDS)
     with_amplitudes = nap.Tsd(TRAINS[0], rng.random(60))
+    in_counts = nap.Tsd(TRAINS[0], -100 - np.arange(60) % 7)
+    check(in_counts, [0], COUNTS[:, :1], np.ndarray)
     for single in units[3], with_amplitudes, [nap.Tsd(TRAINS[0], np.ones(60))]:
         check(single, [0], COUNTS[:, :1], np.ndarray)
 
