@@ -1,4 +1,4 @@
-"""Sweep VideoFlow's default settings over gratings, plaids and dots.
+"""Sweep VideoFlow's default settings over gratings, plaids, dots and Gabors.
 
 Usage: python benchmarks/video_stimuli.py [--cases N] [--seed S]
 
@@ -24,6 +24,7 @@ DETAIL = {
     "square grating": FREQUENCIES[:5],
     "plaid": FREQUENCIES,
     "dots": [0.1, 0.2, 0.5],  # their diameter in degrees
+    "Gabor": FREQUENCIES[:5],
 }
 SPEEDS = [1, 2, 4, 8, 12, 24, 48, 64]  # deg/s
 APERTURES = [3, 5, 10, 20, np.inf]  # their diameter in degrees
@@ -69,7 +70,10 @@ def movie(kind, detail, speed, aperture, direction, rng):
         is_square = kind == "square grating"
         pictures = (grating(detail, direction, d, is_square) for d in distances)
     inside, background = np.hypot(X, Y) < aperture / 2, -(kind == "dots")
-    pictures = [np.where(inside, picture, background) for picture in pictures]
+    if kind == "Gabor":  # the aperture spans four standard deviations
+        pictures = [p * np.exp(-8 * (X**2 + Y**2) / aperture**2) for p in pictures]
+    else:
+        pictures = [np.where(inside, picture, background) for picture in pictures]
     return np.rint(127.5 + 127.5 * np.array(pictures)).astype(np.uint8)
 
 

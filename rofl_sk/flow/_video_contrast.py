@@ -11,6 +11,8 @@ _HEADROOM = 0.25  # of that range, kept on each side
 _ROUNDING = 2e-6  # of the brightness: what shrinking leaves on a blank screen
 _FAINTEST = 1e-4  # of the brightness: a narrower range would magnify that rounding
 _CHANGE = 0.02  # of a pixel's contrast: one that changes less is still
+_LIVE = 0.2  # if this share of the pixels changes, those alone may set the range
+_LOST = 20  # they do if the whole range is this many times theirs
 _SAMPLES, _ENOUGH = 2**14, 50  # pixels to look at; moving ones to judge by
 
 
@@ -21,6 +23,14 @@ def _before_gap(deviations: np.ndarray) -> np.ndarray:
     return deviations[np.abs(deviations) <= limits[0]] if len(limits) else deviations
 
 
+def _is_faint_picture(values: np.ndarray, whole_range: float) -> bool:
+    """Tell whether pixels of two frames span little, and are more alike than noise."""
+    low, high = np.quantile(values, [_FEW, 1 - _FEW])
+    first, second = values.clip(low, high)
+    is_alike = np.var(first + second) > 1.5 * np.var(first - second)
+    return bool(is_alike and _LOST * (high - low) < whole_range)
+
+
 def _usual_range(pair: np.ndarray) -> tuple[float, float]:
     """Return a range that holds all but a few pixels, and most of those that move.
 
@@ -29,6 +39,10 @@ def _usual_range(pair: np.ndarray) -> tuple[float, float]:
     """
     values, ends = pair.reshape(2, -1), [_FEW, 1 - _FEW]
     sample = values[:, :: pair.size // _SAMPLES | 1]
+    is_live = sample[0] != sample[1]  # not saturated, nor a black border
+    if _LIVE < is_live.mean() < 1 - _FEW:
+        live = sample[:, is_live]
+        sample = live if _is_faint_picture(live, np.ptp(pair)) else sample
     low, middle, high = np.quantile(sample, [_FEW, 0.5, 1 - _FEW])
     if _FAR * (high - low) > np.ptp(pair):
         return float(low), float(high)

@@ -14,12 +14,19 @@ from rofl_sk.flow._video_contrast import to_bytes
 from rofl_sk.flow._video_frames import MIN_SIDE, to_grey
 from rofl_sk.flow._video_masks import (
     has_slope,
+    keeps_its_envelope,
     near_detail,
     outline,
     widen,
     without_rim,
 )
-from rofl_sk.flow._video_periodic import find_wavelength, is_too_fine, slowest_flow
+from rofl_sk.flow._video_periodic import (
+    Fit,
+    find_wavelength,
+    is_too_fine,
+    slowest_flow,
+    under_envelopes,
+)
 from rofl_sk.flow._video_search import Search
 
 _MARGIN = 0.25  # of fov: kept around the window, so that what leaves it is followed
@@ -37,6 +44,8 @@ _FAINT_CHANGE = 0.2  # grey levels, on average: a fixation point changes less
 _SAME_OUTLINE, _STILL_OUTLINE = 0.75, 0.98
 _AT_RIM = 0.7  # of the change: more there is an edge that only grazes an aperture
 _POOR_FIT = 0.05  # of a periodic picture's variance
+_STRONG = 32  # grey levels from the median
+_NOISY = 0.2  # a standard error, over the speed
 
 UNEXPLAINED = (
     "it does not turn the frame before into that frame. Causes are a cut, flicker, "
@@ -79,6 +88,14 @@ def _are_slow_dots(pair: np.ndarray, flow: np.ndarray, inside: np.ndarray) -> bo
     return _ANY_MOTION < np.quantile(np.hypot(*flow[inside].T), 0.95) < _SLOW
 
 
+def _is_poor(fit: Fit, inside: np.ndarray) -> bool:
+    """Tell whether a fit fails, or finds a drift that its noise hides in part."""
+    flow = fit.flow.reshape(-1, 2)[np.flatnonzero(inside)[::7]]
+    drift, speed = np.hypot(*flow.mean(axis=0)), np.hypot(*flow.T).mean()
+    is_noisy = fit.noise > _NOISY * speed and drift > max(_ANY_MOTION, speed / 2)
+    return bool(fit.misfit > _POOR_FIT or is_noisy)
+
+
 class DefaultEstimator:
     """Dense inverse search or, for periodic patterns, the slowest flow that fits.
 
@@ -103,13 +120,18 @@ class DefaultEstimator:
         limit = max(_WORKING_SIDE, _PIXELS_PER_CELL * n_cells)
         zoom = min(1, limit / max(p.stop - p.start for p in crop(*window.extent(None))))
         self._zoom = zoom
-        self._crop = crop(*showings.extent())
+        low, high = showings.extent()
+        self._crop = crop(low, high)
         sides = [part.stop - part.start for part in self._crop]
         self._shape = [max(MIN_SIDE, round(zoom * side)) for side in sides]
         self._search = Search(self._shape)
         self._y, self._x = (
             np.interp(np.linspace(part.start, part.stop, n + 1), np.arange(len(e)), e)
             for part, n, e in zip(self._crop, self._shape, edges, strict=True)
+        )
+        x, y = ((edges[:-1] + edges[1:]) / 2 for edges in (self._x, self._y))
+        self._in_window = np.outer(
+            y == y.clip(low[1], high[1]), x == x.clip(low[0], high[0])
         )
 
     def prepare(self, pixels: np.ndarray) -> Shrunk:
@@ -123,7 +145,8 @@ class DefaultEstimator:
         """Return the flow, and why it is unreliable if it is."""
         pair, *others = to_bytes(previous.pixels, current.pixels)
         motion, fault = self._estimate(pair)
-        if fault and others:  # what was clipped may be all that moves
+        # What was clipped may be all that moves, or a small grating amid noise.
+        if others and (fault or self._is_drifting(others[0])):
             second, second_fault = self._estimate(others[0])
             moves = np.abs(second.flow).max() > _CLEAR_MOTION
             if moves and second_fault != UNEXPLAINED:
@@ -132,24 +155,37 @@ class DefaultEstimator:
             fault = TOO_FINE
         return motion, fault
 
+    def _is_drifting(self, pair: np.ndarray) -> bool:
+        """Tell a grating from a stuck line, whose strong pixels never change."""
+        extreme = np.abs(pair[0] - np.median(pair[0])) > _STRONG
+        changes = (pair[0] != pair[1])[extreme].sum() > extreme.sum() / 4
+        return bool(changes and find_wavelength(pair[0], self._in_window))
+
     def _estimate(self, pair: np.ndarray) -> tuple[Motion, str | None]:
         visible = near_detail(pair[0]) & near_detail(pair[1])
         first, second = map(outline, pair)
         stimulus = first | second
         overlap = (first & second).sum() / max(1, stimulus.sum())
         inside = visible & without_rim(stimulus)
-        is_in_place = overlap > _SAME_OUTLINE
+        is_in_place = overlap > _SAME_OUTLINE or keeps_its_envelope(pair)
         wavelength = find_wavelength(pair[0], inside) if is_in_place else None
         is_small = _shows_little(pair, stimulus, inside, overlap > _STILL_OUTLINE)
         if wavelength:
             visible &= stimulus
-            flow, misfit, stripes = slowest_flow(pair, inside, wavelength)
-            is_lost = misfit > _POOR_FIT
-            if 2 * wavelength**2 > inside.sum():
-                # Part of a cycle will do only for one sinusoid that moves clearly.
+            fit = slowest_flow(pair, inside, wavelength)
+            is_lost = _is_poor(fit, inside)
+            # A photodiode's patch may flicker in the margin.
+            if is_lost and (seen := inside & self._in_window).any():
+                fit = slowest_flow(pair, seen, wavelength)
+                is_lost = _is_poor(fit, seen)
+            flow, stripes = fit.flow, fit.stripes
+            if stripes is None:
+                flow = under_envelopes(pair, inside, flow, wavelength)
+            if (area := inside.sum() / wavelength**2) < (3 if stripes is None else 2):
+                # A cycle must move clearly, and part of one must be a sinusoid too.
                 is_smooth = has_slope(pair[0])[inside].mean() > 0.5
                 is_sine = is_smooth and stripes is not None
-                enough = _CLEAR_MOTION if is_sine else math.inf
+                enough = _CLEAR_MOTION if is_sine or area > 2 else math.inf
                 is_small |= bool(_ANY_MOTION < np.abs(flow).max() < enough)
         else:
             visible &= widen(stimulus, _DOT_SIDE)

@@ -19,11 +19,16 @@ from rofl_sk._optional import import_optional
 from rofl_sk._paths import readable_path
 from rofl_sk.flow._video_clock import Timing
 
-_SUFFIXES = (".avi", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".ts", ".webm")
+_SUFFIX = re.compile(r"\.(3gp|avi|flv|gif|m4v|mkv|mov|mp4|mpe?g|m?ts|ogv|webm|wmv)")
 _SERIES_OF_PICTURES = ("_pipe", "image2", "mpjpeg")  # FFmpeg gives them 25 Hz
 _GIF_DELAY = re.compile(rb"\x21\xf9\x04.(?!\0\0)...\0", re.DOTALL)
 _LAST_BYTES = {"gif": b";", "apng": b"IEND\xaeB`\x82"}
 _TRANSPORT_PACKETS = (188, 192, 204)  # bytes
+_REACH = 2**17  # bytes read at each end: more than a packet of MPEG or a page of Ogg
+_ASF_DATA = re.compile(rb"\x36\x26\xb2\x75\x8e\x66\xcf\x11.{8}(.{8})", re.DOTALL)
+_MPEG_PACKET = re.compile(rb"\0\0\x01[\xbb-\xff](..)", re.DOTALL)  # and its length
+_MPEG_END = {b"", b"\x01\xb9"}  # what may follow the last, less zeros and padding
+_LAST_PAGE = 4  # a flag of Ogg's
 # Values of AVColorSpace. FFmpeg converts no others, such as YCgCo, to RGB.
 _CONVERTIBLE = (0, 1, 2, 4, 5, 6, 7, 9)
 
@@ -47,7 +52,7 @@ def _video_stream(path: Path) -> Iterator[Any]:
     path = readable_path(path)
     # Before version 19, PyAV fails on a title that is not UTF-8 unless it is told.
     is_strict = int(av.__version__.partition(".")[0]) < 19
-    is_video = path.suffix.lower() in _SUFFIXES
+    is_video = bool(_SUFFIX.fullmatch(path.suffix.lower()))
     try:
         with av.open(
             str(path.absolute()),
@@ -85,13 +90,27 @@ def _logged_errors() -> Iterator[list[tuple[int, str, str]]]:
 
 
 def _ends_early(path: Path, kind: str, start: int, stop: int) -> bool:
-    """Tell by its last packet's bytes whether a file that states no length is cut."""
+    """Tell by its bytes whether a file is cut, where FFmpeg would not notice."""
     size = path.stat().st_size
     with path.open("rb") as file:
-        file.seek(max(0, size - 64 if kind in _LAST_BYTES else stop))
-        rest = file.read(64)
+        head = file.read(_REACH)
+        file.seek(stop)
+        rest = file.read(8)
+        file.seek(max(0, size - _REACH))
+        tail = file.read()
     if kind in _LAST_BYTES:
-        return not rest.rstrip(b"\0\r\n").endswith(_LAST_BYTES[kind])
+        return not tail.rstrip(b"\0\r\n").endswith(_LAST_BYTES[kind])
+    if kind == "asf" and (header := _ASF_DATA.search(head)):
+        return size < header.start() + int.from_bytes(header[1], "little")
+    if kind == "mpeg":
+        # Sound may hold a packet's first bytes by chance, so any that fits will do.
+        ends = [p.end() + int.from_bytes(p[1]) for p in _MPEG_PACKET.finditer(tail)]
+        rests = (tail[end:].strip(b"\0\xff") for end in ends if end <= len(tail))
+        return max(ends, default=0) > len(tail) and _MPEG_END.isdisjoint(rests)
+    if kind == "ogg" and (page := tail.rfind(b"OggS\0")) >= 0:
+        flags, n = tail[page + 5 : page + 6], sum(tail[page + 26 : page + 27])
+        length = 27 + n + sum(tail[page + 27 : page + 27 + n])
+        return not sum(flags) & _LAST_PAGE or page + length > len(tail)
     if kind == "mpegts":
         return all((size - start) % n and size % n for n in _TRANSPORT_PACKETS)
     if "mp4" in kind:  # a fragment begins, and brings no packet

@@ -8,6 +8,7 @@ _SHADING_SIDE = 25  # pixels: detail is what a mean over this many leaves out
 _DETAIL_SIDE = 37  # pixels: flow is kept within a box of this side around any detail
 _CODEC_NOISE = 3  # grey levels
 _GAP_SIDE = 75  # pixels: a blank is part of a stimulus unless it holds a box this wide
+_SAME_ENVELOPE = 0.1  # the share of the contrast that may move
 _RIM_SIDE = 11  # pixels: an aperture's still rim reaches half this far into a grating
 
 
@@ -40,6 +41,13 @@ def outline(picture: np.ndarray) -> np.ndarray:
     cv2 = import_optional("cv2", "video")
     detail = has_slope(picture).view(np.uint8)
     return cv2.morphologyEx(detail, cv2.MORPH_CLOSE, _box(_GAP_SIDE)) > 0
+
+
+def keeps_its_envelope(pair: np.ndarray) -> bool:
+    """Tell whether the contrast stays in place, though its faint outline may not."""
+    cv2, box = import_optional("cv2", "video"), (_SHADING_SIDE, _SHADING_SIDE)
+    first, second = (cv2.blur(p, box) for p in (pair - np.median(pair)) ** 2)
+    return np.abs(first - second).sum() < _SAME_ENVELOPE * first.sum()
 
 
 def without_rim(mask: np.ndarray) -> np.ndarray:

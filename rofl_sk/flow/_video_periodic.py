@@ -25,9 +25,14 @@ _FINE, _ZOOM = 12, 3  # a wavelength under this many pixels is interpolated this
 _SMALLEST_WINDOW = 11  # pixels
 _WINDOWS = ((1, 1.0), (3, 0.03))  # side in wavelengths, and weight
 _FAINT = 0.015  # of the slopes across stripes: fainter ones along them show no motion
+_MOST_NOISE = 0.15  # of those slopes: a plaid of 60° has 0.33
 _WHOLE = 1e-4  # the weight of the whole picture, which fills any gap
 _DERIVATIVE = np.array([[-1, 9, -45, 0, 45, -9, 1]], np.float32) / 60  # sixth order
 _MAX_STEPS, _SETTLED = 6, 0.02  # a step that changes the flow by this share is the last
+_COARSE = 8  # pixels: the slopes of a finer grating outweigh those of its envelope
+_STRIDE = 3  # pixels between the samples of the Wronskian
+_UNIFORM = 0.95  # the square of a mean, over the mean square
+_ONE_WAY, _ONE_WAVE = 0.97, 0.97  # a Gabor's Wronskian: its coherence, and R²
 _TINY = np.float32(1e-20)
 
 
@@ -37,6 +42,7 @@ class Fit(NamedTuple):
     flow: np.ndarray  # (height, width, 2), in pixels
     misfit: float  # the share of the picture's variance that it leaves unexplained
     stripes: np.ndarray | None  # the unit vector along them, for a single grating
+    noise: float = 0.0  # the flow's standard error in pixels, were the misfit all noise
 
 
 @lru_cache(4)
@@ -102,6 +108,16 @@ def _with_slopes(picture: np.ndarray, blur: float, zoom: int) -> np.ndarray:
     return cv2.merge([picture, *slopes])
 
 
+def _side(wavelength: float) -> int:
+    return max(_SMALLEST_WINDOW, round(wavelength)) | 1
+
+
+def _pool(values: np.ndarray, wavelength: float) -> np.ndarray:
+    cv2, side = import_optional("cv2", "video"), _side(wavelength)
+    means = (w * cv2.blur(values, (n * side, n * side)) for n, w in _WINDOWS)
+    return sum(means) + _WHOLE * values.mean()
+
+
 def _descend(
     pair: np.ndarray,
     inside: np.ndarray,
@@ -112,16 +128,11 @@ def _descend(
     """Move each picture half-way along the flow, and mend it until they agree."""
     cv2 = import_optional("cv2", "video")
     zoom = _ZOOM if wavelength <= _FINE else 1
-    side = max(_SMALLEST_WINDOW, round(wavelength)) | 1
     pictures = [_with_slopes(picture, blur, zoom) for picture in pair]
     grid, mask = np.indices(inside.shape, np.float32)[::-1], inside.astype(np.float32)
 
     def sample(values: np.ndarray, at: np.ndarray) -> np.ndarray:
         return cv2.remap(values, *at, cv2.INTER_LINEAR)
-
-    def pool(values: np.ndarray) -> np.ndarray:
-        means = (w * cv2.blur(values, (n * side, n * side)) for n, w in _WINDOWS)
-        return sum(means) + _WHOLE * values.mean()
 
     flow = np.moveaxis(flow, 2, 0)
     for _ in range(_MAX_STEPS):
@@ -144,20 +155,75 @@ def _descend(
             + _TINY
         )
         terms = x * right, x * down, y * down, x * target, y * target
-        step = _solve(np.array([pool(term) for term in terms])) - 2 * half
+        step = _solve(np.array([_pool(term, wavelength) for term in terms])) - 2 * half
         # For a sinusoid, the slopes give the tangent of half of the step in phase.
         tangent = np.hypot(*step) * np.float32(np.pi / wavelength) + _TINY
         last, flow = flow, 2 * half + step * (np.arctan(tangent) / tangent)
         if np.abs((flow - last) * valid).sum() <= _SETTLED * np.abs(flow * valid).sum():
             break
-    misfit = float((change[valid] ** 2).mean() / (mean[valid].var() + _TINY))
+    residual = (change[valid] ** 2).mean()
+    misfit = float(residual / (mean[valid].var() + _TINY))
+    scatter = residual / (steepness[valid].mean() + _TINY)
+    noise = blur * math.sqrt(4 * np.pi * scatter) / _side(wavelength)
     xx, xy, yy = (term.sum(dtype=float) for term in terms[:3])
     (along, across), axes = np.linalg.eigh([[xx, xy], [xy, yy]])
     flow = np.dstack(list(flow))
-    if along >= _FAINT * across:
-        return Fit(flow, misfit, None)
+    # Noise has slopes along the stripes too.
+    if along >= (_FAINT + min(scatter / (4 * blur**2), _MOST_NOISE)) * across:
+        return Fit(flow, misfit, None, noise)
     normal = axes[:, 1].astype(np.float32)
-    return Fit((flow @ normal)[..., None] * normal, misfit, axes[:, 0])
+    return Fit((flow @ normal)[..., None] * normal, misfit, axes[:, 0], noise)
+
+
+def under_envelopes(
+    pair: np.ndarray, inside: np.ndarray, flow: np.ndarray, wavelength: float
+) -> np.ndarray:
+    """Mend the flow wherever one grating drifts under a still envelope, as in a Gabor.
+
+    The envelope's slopes pass for a second grating. But the frames' mean is A sin θ and
+    their difference is -t A cos θ, where t is twice the tangent of half the step in
+    phase. Their Wronskian is then (t mean² + difference² / t) ∇θ, whatever A is.
+    It lies along ∇θ for other waveforms too.
+    """
+    if wavelength < _COARSE:
+        return flow
+    some = np.s_[::_STRIDE, ::_STRIDE]
+    centred = (pair - np.float32(np.median(pair[0][some]))) / 128
+    blur = min(wavelength, math.sqrt(_count(centred**2 + 1e-4))) / 14
+    first, second = (
+        np.moveaxis(_with_slopes(picture, blur, 1)[some], 2, 0) * inside[some]
+        for picture in centred
+    )
+    x, y = first[0] * second[1:] - second[0] * first[1:]
+    mean, change = ((first[0] + second[0]) / 2) ** 2, (second[0] - first[0]) ** 2
+
+    def pool(a: np.ndarray, *others: np.ndarray) -> np.ndarray:
+        return np.array([_pool(a * b, wavelength / _STRIDE) for b in others], float)
+
+    (mm, mc, *m), (cc, *c) = pool(mean, mean, change, x, y), pool(change, change, x, y)
+    (xx, xy), (yy,) = pool(x, x, y), pool(y, y)
+    total, angle = xx + yy, np.arctan2(2 * xy, xx - yy) / 2
+    normal = np.array([np.cos(angle), np.sin(angle)])
+    given = np.moveaxis(flow[some], 2, 0)
+    by_mean, by_change, speed = ((normal * v).sum(axis=0) for v in (m, c, given))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        a = (cc * by_mean - mc * by_change) / (mm * cc - mc**2)
+        b = (by_change - mc * a) / cc
+        tangent = np.sqrt(a / b) / 2
+        exact = np.arctan(tangent) / (tangent * b)
+        is_sine = a * by_mean + b * by_change > _ONE_WAVE * total
+        is_sine &= abs(np.log(exact / speed)) < 1
+    is_grating = np.hypot(xx - yy, 2 * xy) > _ONE_WAY * total
+    # An envelope's false motion along the stripes varies, and a plaid's does not.
+    weight, along = total * (is_grating & inside[some]), given - speed * normal
+    shared = np.sum((weight * along).sum(axis=(1, 2)) ** 2)
+    if shared > _UNIFORM * weight.sum() * (weight * along**2).sum():
+        return flow
+    cure = is_grating * (np.where(is_sine, exact, speed) * normal - given)
+    cv2 = import_optional("cv2", "video")
+    return flow + cv2.resize(
+        cv2.merge(list(cure.astype(np.float32))), inside.shape[::-1]
+    )
 
 
 def slowest_flow(pair: np.ndarray, inside: np.ndarray, wavelength: float) -> Fit:

@@ -15,7 +15,9 @@ from rofl_sk._paths import readable_path
 from rofl_sk._validation import check_memory
 
 SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
-_PALETTE = 3  # a value of PhotometricInterpretation
+_PALETTE, _CMYK = 3, 5  # values of PhotometricInterpretation
+# The steps in y and x that undo Orientation 1 to 4, or 5 to 8 once transposed.
+_FLIPS = (1, 1), (1, -1), (-1, -1), (-1, 1)
 
 
 @contextmanager
@@ -50,8 +52,13 @@ def _pages(path: Path, file: Any) -> Any:
             "one besides those of a picture. Read it with tifffile, and pass the "
             "frames of one channel and plane."
         )
-    if file.is_shaped and first.axes == "SYX" and len(file.pages) == 1:
-        return first.asarray()  # tifffile stores 3 or 4 grey frames as planes of colour
+    # tifffile stores 3 or 4 grey frames as planes of colour, and a volume as one page.
+    if (
+        file.is_shaped
+        and first.keyframe.axes in ("SYX", "ZYX")
+        and len(file.pages) == 1
+    ):
+        return first.asarray()
     if first.is_truncated:  # above 4 GB, ImageJ describes only the first page
         mapped = import_optional("tifffile", "video").memmap(path, mode="r")
         return mapped.reshape(-1, *first.keyframe.shape)
@@ -82,14 +89,20 @@ def count_pages(path: Path) -> int:
 
 
 def decode_tiff(path: Path) -> Iterator[np.ndarray]:
-    """Yield grey or RGB frames in their own depth."""
+    """Yield upright grey or RGB frames in their own depth."""
     with _open(path) as file:
         key = file.series[0].keyframe
+        turn = key.tags.valueof("Orientation", 1) - 1
+        y_step, x_step = _FLIPS[turn % 4] if turn in range(8) else (1, 1)
         for page in _pages(path, file):
             pixels = page if isinstance(page, np.ndarray) else page.asarray()
             if key.photometric == _PALETTE:
-                pixels = key.colormap.T[pixels]
+                own = key if page is pixels else page.aspage()
+                pixels = own.colormap.T[pixels]
             elif pixels.ndim == 3:
                 pixels = np.moveaxis(pixels, key.axes.index("S"), -1)
+                if key.photometric == _CMYK and pixels.shape[-1] >= 4:
+                    light = 1 - pixels / (2**key.bitspersample - 1)
+                    pixels = light[..., :3] * light[..., 3:4]
                 pixels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0]
-            yield pixels
+            yield (pixels.swapaxes(0, 1) if turn > 3 else pixels)[::y_step, ::x_step]

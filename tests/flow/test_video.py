@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy.io import wavfile
 from scipy.ndimage import gaussian_filter, map_coordinates
 from sklearn.base import clone
@@ -314,6 +314,60 @@ def test_a_few_pixels_do_not_hide_the_rest(kind, flaw):
     assert_speed(X, tolerance=0.1 if kind == "dots" else 0.04)
 
 
+@pytest.mark.parametrize(
+    ("where", "value"),
+    [(np.s_[:, 30], 65535), (np.s_[:10, :20], 65535), (np.r_[:8, 40:48], 0)],
+    ids=["a stuck column", "a saturated lamp", "black borders"],
+)
+def test_many_pixels_that_never_change_do_not_hide_the_rest(where, value):
+    frames = 30000 + drifting(range(3)).astype(np.uint16)
+    for frame in frames:
+        frame[where] = value
+    assert_speed(estimator(frame_rate=60).transform(frames), tolerance=0.08)
+
+
+def test_noise_beside_a_still_picture_is_not_magnified():
+    frames = drifting([0, 0], (96, 128))
+    frames[:, :72] = np.random.default_rng(0).integers(200, 203, (2, 72, 128))
+    assert_allclose(estimator(origin=(0, 15)).transform(frames), 0, atol=0.01)
+
+
+@pytest.mark.parametrize("mode", ["P", "CMYK"])
+def test_pillow_frames_and_their_tiff_move_as_they_look(tmp_path, mode):
+    frames, rng = drifting(range(3)), np.random.default_rng(0)
+    images = []
+    for frame in frames:
+        if mode == "P":  # each frame has its own indices, in no order
+            palette = rng.permutation(256).astype(np.uint8)
+            image = Image.fromarray(palette.argsort().astype(np.uint8)[frame])
+            image.putpalette(palette.repeat(3).tobytes())
+        else:  # black ink alone
+            inks = [0 * frame] * 3 + [255 - frame]
+            image = Image.merge(mode, list(map(Image.fromarray, inks)))
+        images.append(image)
+    images[0].save(tmp_path / "a.tif", save_all=True, append_images=images[1:])
+    expected = estimator().transform(frames)
+    for video in images, tmp_path / "a.tif":
+        assert_allclose(estimator().transform(video), expected, rtol=0.01)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_tiff_stack_is_turned_upright(tmp_path, orientation):
+    frames, path = drifting(range(2)), tmp_path / "a.tif"
+    tifffile.imwrite(path, frames, extratags=[(274, "H", 1, orientation, False)])
+    images = list(map(Image.fromarray, frames))
+    for image in images:
+        image.getexif()[274] = orientation
+    upright = list(map(ImageOps.exif_transpose, images))
+    assert_array_equal(estimator().transform(path), estimator().transform(upright))
+
+
+def test_a_tiff_volume_is_read_as_its_frames(tmp_path):
+    frames, path = drifting(range(5)), tmp_path / "a.tif"
+    tifffile.imwrite(path, frames, volumetric=True, tile=(4, 16, 16))
+    assert_array_equal(estimator().transform(path), estimator().transform(frames))
+
+
 def test_a_few_bright_pixels_on_noise_may_be_the_picture():
     frames = np.random.default_rng(0).normal(500, 3, (2, 256, 256))
     spot = 40000 * gaussian_filter(1.0 * (TEXTURE[:30, :30] > 150), 1)
@@ -403,6 +457,10 @@ def test_a_rare_colour_matrix_is_no_damage(tmp_path, matrix):
         ("a.y4m", "rawvideo", {}),
         ("a.ts", "libx264", {}),
         ("a.flv", "libx264", {}),
+        ("a.wmv", "wmv2", {}),
+        ("a.mpg", "mpeg2video", {}),
+        ("b.mpg", "libx264", {}),
+        ("a.ogv", "libvpx", {}),
         ("a.mjpeg", "mjpeg", {}),
         ("a.mp4", "libx264", {"movflags": "frag_keyframe+empty_moov"}),
     ],

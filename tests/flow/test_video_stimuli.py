@@ -66,6 +66,58 @@ def test_a_plaid_moves_as_a_pattern(frequency, half_angle):
     assert_velocity(field(frames / 2 * (RADIUS < 10))[:, 6:11, 6:11], 8, 110)
 
 
+@pytest.mark.parametrize(
+    ("frequency", "sd", "speed"),
+    [(0.1, 2, 24), (0.1, 5, 2), (0.25, 2, 2), (0.25, 3, 12), (0.5, 2, 2)],
+)
+def test_a_coarse_gabor_has_its_normal_velocity(frequency, sd, speed):
+    frames = grating(frequency, speed, 70) * np.exp(-((RADIUS / sd) ** 2) / 2)
+    assert_velocity(field(frames)[:, 7:10, 7:10], speed, 70)
+
+
+def test_a_fine_gabor_is_followed_though_its_faint_outline_changes():
+    for phase in np.arange(6) / 12:
+        frames = np.sin(4 * np.pi * (X + phase - np.float32([[[0]], [[4 / 60]]])))
+        frames = frames * np.exp(-((RADIUS / 2.5) ** 2) / 2)
+        assert_velocity(field(frames)[:, 7:10, 7:10], 4, 0)
+
+
+@pytest.mark.parametrize("contrast", [1, 0.5])
+def test_a_plaid_with_both_gratings_on_one_side_is_no_gabor(contrast):
+    first, second = (grating(0.5, 8 * unit(a)[0], 50 + a) for a in (25, 70))
+    flow = field((first + contrast * second) / 2 * (RADIUS < 10))
+    assert_velocity(flow[:, 6:11, 6:11], 8, 50)
+
+
+def test_two_gabors_keep_their_own_directions():
+    left, right = (np.exp(-((X - x) ** 2 + Y**2) / 8) for x in (-7.5, 7.5))
+    flow = field(left * grating(0.25, 8, 30) + right * grating(0.25, 4, 160))
+    assert_velocity(flow[:, 7:10, 3:6], 8, 30)
+    assert_velocity(flow[:, 7:10, 11:14], 4, 160)
+
+
+def test_noise_is_overcome_or_gets_a_warning():
+    noise = np.random.default_rng(0).normal(size=(2, 800, 800))
+
+    def noisy(signal, sd):
+        return field((signal + sd * noise).clip(-1, 1))
+
+    gabor = grating(0.25, 8, 60) * np.exp(-(RADIUS**2) / 8)
+    assert_velocity(noisy(gabor, 0.03)[:, 7:10, 7:10], 8, 60)
+    assert_velocity(noisy(grating(0.1, 8, 60) / 2, 0.3), 8, 60, tolerance=0.1)
+    assert_allclose(noisy(grating(0.25, 0, 60) / 2, 0.05), 0, atol=0.3)
+    with pytest.warns(UserWarning, match="unreliable.*noise"):
+        noisy(grating(0.25, 1, 60) / 2, 0.3)
+
+
+@pytest.mark.parametrize("contrast", [0.1, 0.5])
+@pytest.mark.parametrize("frequency", [0.25, 1])
+def test_a_photodiodes_patch_beside_the_window_is_ignored(frequency, contrast):
+    frames = contrast * grating(frequency, 8, 60)
+    frames[:, :70, :70] = [[[1]], [[-1]]]
+    assert_velocity(field(frames), 8, 60)
+
+
 def test_a_centre_and_its_surround_keep_their_own_directions():
     flow = field(np.where(RADIUS < 5, grating(1, 8, 0), grating(1, 4, 100)))
     assert_velocity(flow[:, 8, 7:10], 8, 0)
