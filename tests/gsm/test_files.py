@@ -1,3 +1,4 @@
+import pickle
 import runpy
 from pathlib import Path
 
@@ -103,3 +104,28 @@ def test_the_filters_own_columns_may_come_in_any_order():
     assert_allclose(
         model.fit(in_sorted_order).score_samples(table.iloc[:, ::-1]), expected
     )
+
+
+FORMAT_2 = Path(__file__).with_name("format_2")
+SEEN = np.random.RandomState(0).random_sample((6, 21, 21))
+
+
+def test_files_of_format_2_give_what_they_gave_when_saved():
+    expected = np.load(FORMAT_2 / "expected.npz")
+    mixture = GSMMixture.load(FORMAT_2 / "GSMMixture.safetensors")
+    R = gsm.CenterSurroundFilters(1, wavelength=4.5).fit_transform(SEEN)
+    assert_allclose(mixture.transform(R), expected["estimates"])
+    assert_allclose(mixture.score_samples(R), expected["log_likelihood"])
+    for kind in KINDS:
+        v1 = V1Transformer.load(FORMAT_2 / f"V1Transformer_{kind}.safetensors")
+        assert_allclose(v1.respond(SEEN, [0, 45, 100]), expected[kind])
+        assert_allclose(v1.coassignment(SEEN), expected[f"{kind}_coassignment"])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_pickles_of_that_release_still_respond():
+    expected = np.load(FORMAT_2 / "expected.npz")
+    models = pickle.loads((FORMAT_2 / "models.pickle").read_bytes())
+    assert_allclose(models["neurons"].respond(SEEN), expected["neurons"])
+    assert_allclose(models["regressor"].predict(SEEN), expected["rates"])
+    assert clone(models["regressor"]).get_params()["model__surround"] == "binary"
