@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
+from rofl_sk._images.decoding import decode_image
 from rofl_sk._paths import PathLike
 from rofl_sk.datasets._archives import read_mat
-from rofl_sk.datasets._decoding import decode_image
 from rofl_sk.datasets._downloads import cached_file
 from rofl_sk.datasets._recording import Recording
 from rofl_sk.datasets._recordings import load_crcns_stc1, load_osborne_mt

@@ -5,9 +5,9 @@ import struct
 
 import numpy as np
 
+from rofl_sk._images.decoding import decode_image
 from rofl_sk._paths import PathLike, as_path, unreadable
 from rofl_sk._validation import check_memory
-from rofl_sk.datasets._decoding import decode_image
 from rofl_sk.flow._frames import LARGEST_KNOWN
 
 _FLO_HEADER = struct.Struct("<4sii")  # tag, width, height

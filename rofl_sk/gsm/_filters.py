@@ -13,13 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._arrays import check_columns, check_numeric, column_labels, match_columns
 from rofl_sk._fitting import atomic_fit
+from rofl_sk._images.checks import check_image, check_range
+from rofl_sk._images.color import to_luminance
 from rofl_sk._validation import PlainParamsMixin, check_memory, check_number
 from rofl_sk.gsm._layout import N_POSITIONS, ORIENTATIONS
-from rofl_sk.gsm._luminance import (
-    check_image,
-    check_range,
-    to_luminance,
-)
 
 FILTER_DIAMETER = 9
 SURROUND_RADIUS = 6

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
+from rofl_sk._images.checks import check_image
 from rofl_sk._reporting import warn
 from rofl_sk.gsm._filters import (
     PATCH_SIZE,
@@ -16,7 +17,6 @@ from rofl_sk.gsm._filters import (
     convolve_in_strips,
 )
 from rofl_sk.gsm._layout import ORIENTATIONS
-from rofl_sk.gsm._luminance import check_image
 from rofl_sk.gsm._mixture import GSMMixture
 from rofl_sk.gsm._wavelength import has_other_wavelength
 

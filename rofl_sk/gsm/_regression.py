@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._arrays import as_array, check_numeric, column_labels, match_columns
 from rofl_sk._fitting import atomic_fit
+from rofl_sk._images.checks import check_range
 from rofl_sk._validation import PlainParamsMixin, check_number
 from rofl_sk.gsm._counts import (
     Counts,
@@ -22,7 +23,6 @@ from rofl_sk.gsm._counts import (
     pool_counts,
 )
 from rofl_sk.gsm._filters import check_fitted_patches
-from rofl_sk.gsm._luminance import check_range
 from rofl_sk.gsm._resampling import crop_field
 from rofl_sk.gsm._v1 import V1Transformer
 

@@ -3,11 +3,12 @@
 import math
 
 import numpy as np
+from PIL import Image
 from scipy.sparse import csr_array
 from sklearn.utils import gen_batches
 
+from rofl_sk._images.color import to_luminance
 from rofl_sk.gsm._filters import FILTER_DIAMETER, PATCH_SIZE
-from rofl_sk.gsm._luminance import to_luminance
 
 _LOBES = 3
 _PIXELS_PER_BATCH = 2**21
@@ -31,11 +32,10 @@ def lanczos_weights(n_pixels: int, positions: np.ndarray, step: float) -> csr_ar
 
 def resize(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Return a picture (height, width) in another `shape`, with the same extent."""
-    down, across = (
-        lanczos_weights(old, (np.arange(new) + 0.5) * old / new - 0.5, old / new)
-        for old, new in zip(image.shape, shape, strict=True)
-    )
-    return down @ (across @ image.T).T
+    low, span = image.min(), np.ptp(image) or 1.0  # Pillow has only single precision
+    scaled = Image.fromarray(((image - low) / span).astype(np.float32))
+    resized = scaled.resize((shape[1], shape[0]), Image.Resampling.LANCZOS)
+    return low + span * np.asarray(resized, np.float64)
 
 
 def crop_field(images: np.ndarray, field: np.ndarray, wavelength: float) -> np.ndarray:

@@ -9,15 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter
 
+from rofl_sk._images.checks import check_pixels, check_range
+from rofl_sk._images.color import to_opponent_channels, to_planes
 from rofl_sk.gsm._batches import blas_threads_taken
 from rofl_sk.gsm._filters import PATCH_SIZE, apply_kernels
 from rofl_sk.gsm._layout import ORIENTATIONS
-from rofl_sk.gsm._luminance import (
-    check_pixels,
-    check_range,
-    to_opponent_channels,
-    to_planes,
-)
 from rofl_sk.gsm._resampling import resize
 from rofl_sk.gsm._v1 import V1Transformer
 

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from rofl_sk._angles import warn_if_radians
 from rofl_sk._arrays import check_numeric
 from rofl_sk._fitting import atomic_fit
+from rofl_sk._images.checks import check_range
 from rofl_sk._validation import PlainParamsMixin, check_option
 from rofl_sk.gsm._distribution import Parameters, check_magnitude, check_parameters
 from rofl_sk.gsm._ecm import Settings
@@ -23,7 +24,6 @@ from rofl_sk.gsm._filters import (
     make_kernels,
 )
 from rofl_sk.gsm._layout import ORIENTATIONS
-from rofl_sk.gsm._luminance import check_range
 from rofl_sk.gsm._neurons import largest_response_map
 from rofl_sk.gsm._saving import SavingMixin
 from rofl_sk.gsm._surrounds import (

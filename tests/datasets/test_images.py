@@ -293,3 +293,12 @@ def test_a_palettes_transparent_colour_is_grey():
     image = Image.new("P", (21, 21))
     image.info["transparency"] = 0
     assert_array_equal(sample_patches([image], 1), 0.5)
+
+
+def test_colour_is_kept_on_request(tmp_path):
+    rgb = np.random.default_rng(0).integers(256, size=(5, 6, 3), dtype=np.uint8)
+    Image.fromarray(rgb).save(tmp_path / "rgb.png")
+    Image.fromarray(rgb[..., 0]).save(tmp_path / "grey.png")
+    assert_allclose(read_image(tmp_path / "rgb.png", color=True), rgb / 255)
+    grey = read_image(tmp_path / "grey.png", color=True)
+    assert_allclose(grey, rgb[..., [0, 0, 0]] / 255)

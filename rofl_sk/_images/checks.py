@@ -1,16 +1,14 @@
-"""One grey scale for pictures of any colour layout and bit depth."""
+"""Checks of the shape and the range of pictures."""
 
 import os
-from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import as_array
+from rofl_sk._images.color import to_luminance
 from rofl_sk._reporting import warn
 
-_LUMA = np.array([0.2126, 0.7152, 0.0722])  # ITU-R BT.709
-_BACKGROUND = 0.5
 _MAX_UNSIGNED, _MAX_SIGNED = 4, 50  # room for highlights, and for z-scored pictures
 
 
@@ -29,24 +27,6 @@ def check_range(pixels: np.ndarray, name: str) -> None:
             f"and white is {white}, and responses depend on contrast. Divide it by "
             "its white level, such as 255, or pass it as uint8."
         )
-
-
-def to_luminance(pixels: np.ndarray) -> np.ndarray:
-    """Map pixels (..., 1 to 4 channels) to float64 grey (...), 0 black and 1 white.
-
-    8- and 16-bit unsigned integers are divided by their largest value. Other numbers
-    are taken as they are. What is transparent shows mid-grey.
-    """
-    values = pixels.astype(np.float64)
-    if pixels.dtype.kind == "u" and pixels.dtype.itemsize <= 2:
-        values /= np.iinfo(pixels.dtype).max
-    n_channels = pixels.shape[-1]
-    grey = values[..., 0]
-    if n_channels >= 3:  # by differences, so that grey stored as colour is unchanged
-        grey = grey + (values[..., 1:3] - values[..., :1]) @ _LUMA[1:]
-    if n_channels in (2, 4):
-        grey = grey + (1 - values[..., -1]) * (_BACKGROUND - grey)
-    return grey
 
 
 def check_pixels(
@@ -84,18 +64,3 @@ def check_image(
     pixels = check_pixels(image, min_size, name)
     check_range(pixels, name)
     return to_luminance(pixels)
-
-
-def to_planes(pixels: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield grey, or red, green and blue, each scaled as by `to_luminance`."""
-    n_colors = 3 if pixels.shape[-1] >= 3 else 1
-    for color in range(n_colors):
-        yield to_luminance(pixels[..., [color, *range(n_colors, pixels.shape[-1])]])
-
-
-def to_opponent_channels(planes: list[np.ndarray]) -> list[np.ndarray]:
-    """Map planes to luminance and, if in colour, R - G and B - (R + G) / 2."""
-    if len(planes) == 1:
-        return planes
-    red, green, blue = planes
-    return [to_luminance(np.dstack(planes)), red - green, blue - (red + green) / 2]

@@ -1,0 +1,1 @@
+"""Pictures, for every subpackage: their files, their checks and their colours."""
