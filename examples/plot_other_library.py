@@ -6,6 +6,7 @@ The scorers take arrays, so a model from any library can be scored. Here it is a
 autoencoder in plain PyTorch. Is its code any better than as many principal components?
 """
 
+import numpy as np
 import pandas as pd
 import torch
 from sklearn.decomposition import PCA
@@ -74,7 +75,7 @@ plot_r2(dci)
 
 stimulus = make_hyperflow(6000, random_state=0)
 cells = simulate_mt_neurons(Hyperflow(scale=1).fit_transform(stimulus), random_state=0)
-X, Y = Hyperflow().fit_transform(stimulus), cells.responses
+X, Y = Hyperflow(scale=np.pi / 180).fit_transform(stimulus), cells.responses
 train, test = slice(4800), slice(4800, None)
 
 results, predictions = {}, {}

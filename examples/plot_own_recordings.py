@@ -7,6 +7,7 @@ here are **simulated**, so the result shows the method and says nothing about th
 brain. :ref:`recordings` tells how to read real ones.
 """
 
+import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 
@@ -46,7 +47,7 @@ frame_times, spike_times = cells.frame_times, cells.spike_times
 
 Y = bin_spikes(spike_times, frame_times)
 train, test = slice(6400), slice(6400, None)
-X = Hyperflow().fit(stimulus[train]).transform(stimulus)
+X = Hyperflow(scale=np.pi / 180).fit_transform(stimulus)  # rad/s
 vae = CNVAETransformer.from_pretrained("fixate-1")
 
 table = pd.DataFrame({"true lag": cells.neurons["lag"]})

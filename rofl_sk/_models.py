@@ -69,7 +69,7 @@ def _call(function: Callable[..., Any], X: Any, trial: Any) -> Any:
 def encode(model: Any, X: Any, trial: Any = None, *, to_the_end: bool = False) -> Any:
     """Pass `X` through a model, up to its read-out or else `to_the_end`.
 
-    By default, X is one trial.
+    By default, X is one trial. A read-out with lags gives its steady responses.
     """
     check_model(model, "model")
     X, steps = with_fitted_names(model, X), _steps(model)
@@ -81,7 +81,8 @@ def encode(model: Any, X: Any, trial: Any = None, *, to_the_end: bool = False) -
         steps.pop()  # it may have a transform of its own, as PLSRegression has
     for step in steps:
         if isinstance(step, ReadOutMixin):
-            return step.transform(X) if to_the_end else X
+            predict = getattr(step, "predict_steady", step.transform)
+            return predict(X) if to_the_end else X
         if hasattr(step, "transform"):
             X = _call(step.transform, X, trial)
     return X
@@ -100,12 +101,35 @@ def as_features(output: Any, n_rows: int, name: Any) -> np.ndarray:
 
 
 def latents_of(
-    name: Any, model: Any, X: Any, trial: np.ndarray | None = None
+    name: Any,
+    model: Any,
+    X: Any,
+    trial: np.ndarray | None = None,
+    *,
+    to_the_end: bool = False,
 ) -> np.ndarray:
     """Call a model once, on its own copy of `X`. By default, each row is a trial."""
+    trial = np.arange(len(X)) if trial is None else trial
     try:
-        output = encode(model, X.copy(), np.arange(len(X)) if trial is None else trial)
+        output = encode(model, X.copy(), trial, to_the_end=to_the_end)
     except Exception as error:
         error.add_note(f"Raised by model {name!r}, on input of shape {X.shape}.")
         raise
     return as_features(output, len(X), name)
+
+
+def respond(
+    model: Any, fields: np.ndarray, *, readout: bool = True, name: Any = None
+) -> np.ndarray:
+    """Show each field of flow on its own, and return the responses (n, n_units).
+
+    Every probe goes through here. A read-out is part of the model if `readout`, or if
+    it is all there is.
+    """
+    name = getattr(model, "__name__", type(model).__name__) if name is None else name
+    rows = fields.reshape(len(fields), -1).astype(np.float32, copy=False)
+    if hasattr(model, "predict_steady") and not hasattr(model, "transform"):
+        model = model.predict_steady
+    to_the_end = readout or isinstance(_steps(model)[0], ReadOutMixin)
+    responses = latents_of(name, model, rows, to_the_end=to_the_end)
+    return responses.astype(np.float64, copy=False)

@@ -20,13 +20,14 @@ from sklearn.utils.validation import check_is_fitted
 from rofl_sk._arrays import named_shape
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._reporting import warn
+from rofl_sk._units import warn_if_rescaled
 from rofl_sk._validation import allocate, check_number
 from rofl_sk.baselines._base import FlowBaseline
 
 _CONCENTRATION = 3.0  # of the tuning to direction
 _LOG_WIDTH = 1.16  # of the tuning to speed
 _SPEED_OFFSET = 0.33  # deg/s: keeps the logarithm finite at rest
-_TOO_FAST = 6  # times the fastest preference; scale="auto" stimuli stay below it
+_TOO_FAST = 6  # times the fastest preference
 _TOO_SLOW = 0.9  # times the slowest
 _ENOUGH_ROWS = 50  # a few slow fields are no sign of a wrong unit
 _CHUNK_VALUES = 2**20
@@ -54,6 +55,7 @@ def mt_responses(
 
 def _warn_of_units(rows: np.ndarray, speeds: np.ndarray) -> None:
     """Warn of flow that no unit prefers, as in deg/s or in radians per frame."""
+    warn_if_rescaled(rows)
     sample = rows[:: max(1, rows.size // _CHUNK_VALUES)]
     moving = np.hypot(*np.split(sample, 2, axis=1))
     if not moving.any():

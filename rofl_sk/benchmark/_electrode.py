@@ -1,6 +1,7 @@
 """Record from one model as physiologists record from areas MT and MSTd."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ import pandas as pd
 from sklearn.linear_model import RidgeCV
 
 from rofl_sk._angles import check_fov
-from rofl_sk._models import latents_of
-from rofl_sk._validation import check_number, plain_arguments
+from rofl_sk._models import respond
+from rofl_sk._validation import check_number, check_option, plain_arguments
 from rofl_sk.benchmark import _protocols as protocols
 from rofl_sk.benchmark import _tuning as tuning
+from rofl_sk.flow import motion_tuning
 from rofl_sk.flow._geometry import retinal_rays
 
 _MAX_SIZE = 129
@@ -114,8 +116,11 @@ def check_retina(size: int, fov: float) -> None:
     check_fov(fov)
 
 
-def record(name: Any, model: Any, size: int, fov: float) -> Physiology:
-    """Run every protocol, in one call of the model."""
+def record(
+    name: Any, model: Any, size: int, fov: float, readout: bool = False
+) -> Physiology:
+    """Run every protocol."""
+    show = partial(respond, model, readout=readout, name=name)
     rays, rng = retinal_rays(size, fov), np.random.default_rng(0)
     directions = protocols.unit_vectors(protocols.HEADINGS)
     depths = rng.uniform(*protocols.CLOUD, (_N_CLOUDS, len(rays)))
@@ -125,15 +130,14 @@ def record(name: Any, model: Any, size: int, fov: float) -> Physiology:
         np.vstack([protocols.translation_flow(velocities, d, rays) for d in depths]),
         protocols.rotation_flow(protocols.ROTATION_SPEED * directions, rays),
         protocols.spiral_flow(size, fov),
-        protocols.uniform_flow(size),
         ahead,
     ]
-    Z = latents_of(name, model, np.vstack(stimuli, dtype=np.float32))
     starts = np.cumsum([len(rows) for rows in stimuli[:-1]])
-    translation, rotation, spiral, uniform, Z = np.split(Z.astype(np.float64), starts)
+    translation, rotation, spiral, Z = np.split(show(np.vstack(stimuli)), starts)
 
     translation = translation.reshape(_N_CLOUDS, len(directions), -1).mean(axis=0)
-    uniform = uniform.reshape(len(protocols.SPEEDS), -1, Z.shape[1])
+    grid = protocols.MOTION_DIRECTIONS, protocols.SPEEDS
+    uniform = motion_tuning(show, *grid, size=size).responses.swapaxes(0, 1)
     best = uniform[1:].max(axis=0).argmax(axis=0)
     speed = uniform[:, best, np.arange(len(best))]
     headings = pd.MultiIndex.from_arrays(
@@ -152,7 +156,9 @@ def record(name: Any, model: Any, size: int, fov: float) -> Physiology:
 
 
 @plain_arguments
-def record_physiology(model: Any, *, size: int = 17, fov: float = 45.0) -> Physiology:
+def record_physiology(
+    model: Any, *, size: int = 17, fov: float = 45.0, readout: bool = False
+) -> Physiology:
     """Measure each unit's tuning to translation, rotation, spirals and speed.
 
     The stimuli are the same in every call. :doc:`/guide/physiology` describes them.
@@ -161,11 +167,14 @@ def record_physiology(model: Any, *, size: int = 17, fov: float = 45.0) -> Physi
     ----------
     model : fitted transformer or callable
         It gets float32 flow in rad/s, of shape (n, 2 * size * size), and gives a row
-        of responses for each. A pipeline's final read-out is left out.
+        of responses for each. A read-out with lags gives its steady responses.
     size : int, default=17
         Pixels along each side of the model's field.
     fov : float, default=45.0
         The field spans -fov to +fov degrees.
+    readout : bool, default=False
+        Whether to record from a pipeline's final scorer, as
+        :func:`~rofl_sk.flow.motion_tuning` does, and not from the features before it.
 
     Returns
     -------
@@ -183,4 +192,5 @@ def record_physiology(model: Any, *, size: int = 17, fov: float = 45.0) -> Physi
     (26, 18)
     """
     check_retina(size, fov)
-    return record(type(model).__name__, model, size, fov)
+    check_option(readout, "readout", (False, True))
+    return record(None, model, size, fov, readout)

@@ -85,13 +85,31 @@ def _speed_statistics(units: pd.DataFrame) -> Statistics:
     }
 
 
+def _by_speed(curves: Any) -> tuple[np.ndarray, pd.DataFrame]:
+    """Return a table's speeds, from a column or the index, and its neurons' columns."""
+    if isinstance(curves, pd.DataFrame):
+        named = [label for label in curves if "speed" in str(label).casefold()]
+        if len(named) == 1:
+            curves = curves.set_index(named)
+        if curves.index.nlevels == 1 and curves.index.is_unique and len(curves) > 1:
+            name = "speed_tuning's speeds (its index)"
+            speeds = check_numeric(curves.index, name, ensure_2d=False)
+            # Row numbers stay row numbers when a table is sorted or filtered.
+            counts = (speeds % 1 == 0).all() and np.median(
+                np.diff(np.sort(speeds))
+            ) < 1.5
+            is_count = counts or isinstance(curves.index, pd.RangeIndex)
+            if "speed" in str(curves.index.name).casefold() or not is_count:
+                return speeds, curves
+    raise ValueError(
+        "speed_tuning must be a DataFrame with a column for each neuron and a row for "
+        "each speed, such as load_deangelis_mt(path).tuning. Give the speeds in deg/s "
+        'as its index or as a column, with the name "speed".'
+    )
+
+
 def _recorded_speed_statistics(curves: Any) -> dict[str, float]:
-    if not isinstance(curves, pd.DataFrame) or isinstance(curves.index, pd.RangeIndex):
-        raise ValueError(
-            "speed_tuning must be a DataFrame with a column for each neuron and speeds "
-            "in deg/s as its index, such as load_deangelis_mt(path).tuning."
-        )
-    speeds = check_numeric(curves.index, "speed_tuning's index", ensure_2d=False)
+    speeds, curves = _by_speed(curves)
     if speeds.min() < 0:
         raise ValueError(f"Speeds cannot be negative; got {speeds.min():g}.")
     rates = check_numeric(curves, "speed_tuning", missing=True, dtype=np.float64)
@@ -122,9 +140,10 @@ def score_on_physiology(
         From each name to a fitted transformer, or to a function of rows. Either gets
         float32 flow in rad/s, of shape (n, 2 * size * size).
     speed_tuning : DataFrame of shape (n_speeds, n_neurons), default=None
-        Recorded rates, with the speeds in deg/s as the index and NaN where missing,
-        such as the ``tuning`` of :func:`~rofl_sk.datasets.load_deangelis_mt`. They
-        give the monkey's statistics of speed, which are otherwise NaN.
+        Recorded rates with NaN where missing, such as the ``tuning`` of
+        :func:`~rofl_sk.datasets.load_deangelis_mt`. The speeds, in deg/s, are the index
+        or a column named "speed". They give the monkey's statistics of speed, which
+        are otherwise NaN.
     controls : bool, default=True
         Whether to add "raw pixels", "random features", "MT population" and "MSTd NMF",
         fitted on simulated self-motion.

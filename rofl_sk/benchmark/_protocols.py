@@ -80,13 +80,6 @@ def spiral_flow(size: int, fov: float) -> np.ndarray:
     return _linear_flow(SPIRAL_RATE * coefficients, size, fov)
 
 
-def uniform_flow(size: int) -> np.ndarray:
-    """Return uniform motion at each of `SPEEDS`, in each of `MOTION_DIRECTIONS`."""
-    angles = np.radians(MOTION_DIRECTIONS)
-    vectors = SPEEDS[:, None, None] * np.column_stack([np.cos(angles), np.sin(angles)])
-    return np.radians(vectors).reshape(-1, 2).repeat(size * size, axis=1)
-
-
 def walking_flow(n: int, rays: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return the self-motion on which the controls are fitted.
 

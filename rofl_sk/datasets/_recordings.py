@@ -5,6 +5,7 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from rofl_sk._paths import PathLike, as_path
+from rofl_sk._units import RADIANS_PER_DEGREE
 from rofl_sk._validation import check_number
 from rofl_sk.datasets._archives import (
     describe_fields,
@@ -14,7 +15,7 @@ from rofl_sk.datasets._archives import (
     read_rdata,
 )
 from rofl_sk.datasets._recording import Recording
-from rofl_sk.datasets._repeats import RADIANS_PER_DEGREE, moving_dots, stack_repeats
+from rofl_sk.datasets._repeats import moving_dots, stack_repeats
 from rofl_sk.flow._stimuli import HYPERFLOW_COLUMNS, HeadingFlow, Hyperflow
 
 _MT1_WIDTHS = {"spkbinned": 1, "opticflows": 6, "aperturecenter": 2, "eyeloc": 2}

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rofl_sk._units import RADIANS_PER_DEGREE
 from rofl_sk._validation import check_memory
 from rofl_sk.datasets._recording import Recording
 from rofl_sk.flow._stimuli import UniformMotion
 
-RADIANS_PER_DEGREE = np.pi / 180
 _APERTURE = 13 * 30 / 16  # degrees: 13 of the 17 pixels across
 
 

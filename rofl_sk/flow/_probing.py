@@ -1,4 +1,4 @@
-"""Probe the latents of any fitted transformer as a physiologist probes neurons."""
+"""Probe the units of any model as a physiologist probes neurons."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +10,16 @@ from sklearn.utils import gen_batches
 
 from rofl_sk._angles import warn_if_radians
 from rofl_sk._arrays import as_array, named_shape
-from rofl_sk._models import encode
+from rofl_sk._models import respond
 from rofl_sk._reporting import warn
+from rofl_sk._units import RADIANS_PER_DEGREE, RESCALED
 from rofl_sk._validation import check_number, field_size, plain_arguments
-from rofl_sk.flow._fields import check_fields
+from rofl_sk.flow._fields import Size, check_fields
 from rofl_sk.flow._stimuli import UniformMotion, find_columns
 
 _NUDGE = 0.01  # of a field's root-mean-square speed; well above float32's rounding
 _CHUNK_VALUES = 2**22
+_USUAL_SIZE = 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,33 +102,45 @@ class MotionTuning:
         )
 
 
-def _respond(model: Any, fields: np.ndarray) -> np.ndarray:
-    """Return the model's latents (n, n_latents) for flow in either layout."""
-    rows = fields.reshape(len(fields), -1).astype(np.float32, copy=False)
-    latents = encode(model, rows, np.arange(len(rows)), to_the_end=True)
-    return as_array(latents, "The model's output", np.float64).reshape(len(rows), -1)
+def _field_shape(model: Any) -> Size:
+    """Return the size of the fields that a model takes."""
+    if hasattr(model, "n_features_in_"):
+        shape = named_shape(getattr(model, "feature_names_in_", None))
+        return shape or field_size((1, model.n_features_in_))
+    if hasattr(model, "fit"):
+        raise ValueError(
+            f"{model!r} has no n_features_in_ to give the size of its fields. Fit it, "
+            "or pass `size`."
+        )
+    return _USUAL_SIZE
 
 
+@plain_arguments
 def motion_tuning(
     model: Any,
     directions: ArrayLike | None = None,
     speeds: ArrayLike | None = None,
     *,
     stimulus: UniformMotion | None = None,
+    size: Size | None = None,
 ) -> MotionTuning:
     """Measure every latent's tuning to the direction and speed of uniform motion.
 
     Parameters
     ----------
     model : fitted transformer or callable
-        It gets rows of flow, and gives a row of latents for each.
+        It gets rows of flow in rad/s, and gives a row of latents for each. A read-out
+        with lags, alone or at the end of a pipeline, gives its steady responses.
     directions : array-like of shape (n_directions,), default=None
         In degrees. By default, every 15.
     speeds : array-like of shape (n_speeds,), default=None
         In degrees per second. By default 1, 2, 4, ..., 64.
     stimulus : fitted UniformMotion, default=None
-        Sets the size, aperture and scale of the flow. By default the motion fills a
-        field of the model's size, and the fastest speed is scaled to 2.
+        Sets the size, aperture and unit of the flow. By default the motion fills the
+        field, and is in rad/s.
+    size : int or (int, int), default=None
+        Of the field, if there is no `stimulus`. By default that of the fields that the
+        model was fitted on, or 17 for a function.
 
     Returns
     -------
@@ -148,19 +162,17 @@ def motion_tuning(
     conditions: Any = np.dstack(np.meshgrid(directions, speeds, indexing="ij"))
     conditions = conditions.reshape(-1, 2)
     if stimulus is None:
-        if not hasattr(model, "n_features_in_"):
-            raise ValueError(
-                f"{model!r} has no n_features_in_ to give the size of its fields. Fit "
-                "it, or pass a fitted UniformMotion as `stimulus`."
-            )
-        shape = named_shape(getattr(model, "feature_names_in_", None))
-        size = shape or field_size((1, model.n_features_in_))
-        stimulus = UniformMotion(size).fit(conditions)
+        size = _field_shape(model) if size is None else size
+        stimulus = UniformMotion(size, scale=RADIANS_PER_DEGREE).fit([[0, 0]])
+    elif size is not None:
+        raise ValueError("The stimulus has its own size. Pass only one of the two.")
+    elif stimulus.scale == "auto":
+        warn(f"The speeds are not those shown, as the stimulus has {RESCALED}")
     if hasattr(stimulus, "feature_names_in_"):
         names = list(stimulus.feature_names_in_)
         order = find_columns(names, ("direction", "speed"))
         conditions = pd.DataFrame(conditions, columns=[names[i] for i in order])
-    responses = _respond(model, np.asarray(stimulus.transform(conditions)))
+    responses = respond(model, np.asarray(stimulus.transform(conditions)))
     return MotionTuning(
         directions, speeds, responses.reshape(len(directions), len(speeds), -1)
     )
@@ -176,7 +188,7 @@ def receptive_fields(model: Any, X: ArrayLike) -> np.ndarray:
     Parameters
     ----------
     model : fitted transformer or callable
-        It gets rows of flow, and gives a row of latents for each.
+        As for :func:`motion_tuning`.
     X : array-like of shape (n, 2 * size * size) or (n, 2, rows, columns)
         Backgrounds, such as 30 training scenes. Each one costs ``2 * size * size``
         rows of ``transform``.
@@ -205,7 +217,7 @@ def receptive_fields(model: Any, X: ArrayLike) -> np.ndarray:
         for chunk in chunks:
             nudged = np.tile(row, (1 + len(chunk), 1))
             nudged[1 + np.arange(len(chunk)), chunk] += step
-            latents = _respond(model, nudged)
+            latents = respond(model, nudged)
             slopes.append((latents[1:] - latents[0]) / step)
         total += np.concatenate(slopes) ** 2
     return np.sqrt(total.T.reshape(-1, *fields.shape[1:]).sum(axis=1) / len(fields))
@@ -264,11 +276,11 @@ def preferred_flow(
     check_number(n_steps, "n_steps", 0, integer=True)
     check_number(n_components, "n_components", 1, integer=True)
     rows = fields.reshape(len(fields), -1)
-    n_latents = _respond(model, rows[:1]).shape[1]
+    n_latents = respond(model, rows[:1]).shape[1]
     check_number(latent, "latent", 0, n_latents - 1, integer=True)
 
     def drive(candidates: np.ndarray) -> np.ndarray:
-        return sign * _respond(model, candidates)[:, latent]
+        return sign * respond(model, candidates)[:, latent]
 
     best = rows[drive(rows).argmax()].astype(np.float64)
     radius = np.linalg.norm(best)

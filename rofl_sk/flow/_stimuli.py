@@ -19,6 +19,8 @@ from rofl_sk._arrays import (
     pixel_names,
 )
 from rofl_sk._fitting import atomic_fit
+from rofl_sk._reporting import warn
+from rofl_sk._units import LARGEST_COMPONENT, RESCALED, looks_rescaled
 from rofl_sk._validation import PlainParamsMixin, allocate, check_number
 from rofl_sk.flow._fields import (
     Size,
@@ -41,7 +43,6 @@ HYPERFLOW_COLUMNS = (
     "center_y",
     "diameter",
 )
-_LARGEST_COMPONENT = 2.0
 _CHUNK_PIXELS = 2**17
 
 
@@ -126,6 +127,9 @@ class _Stimulus(PlainParamsMixin, TransformerMixin, BaseEstimator, metaclass=ABC
         flow = allocate(shape, np.float32, "Transform it in parts.")
         for rows, fields in self._chunks(parameters):
             flow[rows] = self.scale_ * fields.reshape(len(fields), -1)
+        # The models warn of the rows that `fit` saw, and cannot recognise others.
+        if getattr(self, "scale", 1) == "auto" and not looks_rescaled(flow):
+            warn(f"These rows are rescaled by {RESCALED}")
         return flow
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -199,7 +203,7 @@ class _ScreenStimulus(_Stimulus):
                 'scale="auto" needs some motion, and the flow is zero everywhere. '
                 f"Does the aperture overlap the field of ±{self.fov:g} degrees?"
             )
-        return float(_LARGEST_COMPONENT / largest)
+        return float(LARGEST_COMPONENT / largest)
 
     def _diameters(self, n: int) -> np.ndarray:
         return np.full((n, 1), np.inf if self.diameter is None else self.diameter)
@@ -237,8 +241,10 @@ class Hyperflow(_ScreenStimulus):
         The aperture's diameter in degrees, if `X` has no such column. None fills the
         field.
     scale : float or "auto", default="auto"
-        The output is degrees per second times this number. "auto" makes the largest
-        component seen in `fit` equal to 2, the top of the range of fixate-1 scenes.
+        The output is degrees per second times this number, so ``np.pi / 180`` gives
+        the rad/s that the shipped models and the baselines take. "auto" makes the
+        largest component seen in `fit` equal to 2, the top of the range of fixate-1
+        scenes, and those models warn of it.
 
     Attributes
     ----------
@@ -305,8 +311,10 @@ class UniformMotion(_ScreenStimulus):
     diameter : float, default=None
         The diameter in degrees of an aperture in the middle. None fills the field.
     scale : float or "auto", default="auto"
-        The output is degrees per second times this number. "auto" makes the largest
-        component seen in `fit` equal to 2, the top of the range of fixate-1 scenes.
+        The output is degrees per second times this number, so ``np.pi / 180`` gives
+        the rad/s that the shipped models and the baselines take. "auto" makes the
+        largest component seen in `fit` equal to 2, the top of the range of fixate-1
+        scenes, and those models warn of it.
 
     Attributes
     ----------

@@ -192,6 +192,22 @@ class BrainAlignmentScorer(BaseScorer):
         predictions = self._predict(X, groups)
         return self._shape_like_y(predictions)
 
+    def predict_steady(self, X: ArrayLike) -> np.ndarray:
+        """Predict the response to each row, when it is held for all the lags.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_conditions, n_latents)
+            The latents of separate stimuli.
+
+        Returns
+        -------
+        ndarray of shape (n_conditions, n_neurons)
+            The predictions.
+        """
+        Z = self._check_latents(X)
+        return self._read_out.predict_steady(Z)
+
     def transform(self, X: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray:
         """Predict the responses, always as columns.
 

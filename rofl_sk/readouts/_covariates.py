@@ -97,6 +97,11 @@ class CovariateReadOut:
         term = self._term(covariates, responses, groups)
         return rates * np.exp(term) if self._is_poisson else rates + term
 
+    def predict_steady(self, X: Any) -> np.ndarray:
+        """Predict for rows that are held for all the lags, the rest at its mean."""
+        rates, term = self.scorer_.predict_steady(X), self._intercept
+        return rates * np.exp(term) if self._is_poisson else rates + term
+
     def _term(self, *others: Any) -> np.ndarray:
         terms = [
             self._extras.columns(*others, j) @ coef  # type: ignore[call-arg]

@@ -97,14 +97,7 @@ class LaggedReadOut:
         ndarray of shape (n_bins, n_neurons)
             The predictions; counts in a bin, if the likelihood is Poisson.
         """
-        latents = check_numeric(
-            match_columns(Z, self.latent_names, "Z"), "Z", dtype=FLOATS
-        )
-        if latents.shape[1] != len(self.mean):
-            raise ValueError(
-                f"Z has {latents.shape[1]} latents, but the read-out was fitted with "
-                f"{len(self.mean)}."
-            )
+        latents = self._check_latents(Z)
         trials = check_groups(groups, len(latents))
         if self.coef.ndim == 3:
             drive = filter_latents(latents, self.mean, self.coef, self.lags, trials)
@@ -117,6 +110,34 @@ class LaggedReadOut:
             part += self.offset[batch]
             part[:] = apply_link(part, self.likelihood)
         return drive
+
+    def predict_steady(self, Z: ArrayLike) -> np.ndarray:
+        """Predict the response to each row, when it is held for all the lags.
+
+        Parameters
+        ----------
+        Z : array-like of shape (n_conditions, n_latents)
+            The latents of separate stimuli.
+
+        Returns
+        -------
+        ndarray of shape (n_conditions, n_neurons)
+            The predictions; counts in a bin, if the likelihood is Poisson.
+        """
+        weights = as_filters(self)[0].sum(axis=1)
+        drive = read_out(self._check_latents(Z), weights, self.mean)
+        return apply_link(drive + self.offset, self.likelihood)
+
+    def _check_latents(self, Z: ArrayLike) -> np.ndarray:
+        latents = check_numeric(
+            match_columns(Z, self.latent_names, "Z"), "Z", dtype=FLOATS
+        )
+        if latents.shape[1] != len(self.mean):
+            raise ValueError(
+                f"Z has {latents.shape[1]} latents, but the read-out was fitted with "
+                f"{len(self.mean)}."
+            )
+        return latents
 
 
 def of_neurons(fitted: LaggedReadOut, neurons: slice) -> LaggedReadOut:

@@ -132,6 +132,18 @@ class LaggedRegressor:
                 predictions[part, neurons] = values.reshape(len(rows), len(neurons))
         return predictions
 
+    def predict_steady(self, X: Any) -> np.ndarray:
+        """Predict for rows that are held for all the lags, the rest at its mean."""
+        X, n_extras = np.asarray(X), sum(self._extras.widths) if self._extras else 0
+        predictions = np.tile(self._offset, (len(X), 1))
+        size = max(_BLOCK_VALUES // (X.shape[1] * len(self.lags_)), 1)
+        for part in gen_batches(len(X), size):
+            design = np.pad(np.tile(X[part], len(self.lags_)), [(0, 0), (0, n_extras)])
+            for neurons, fitted in self.regressors_:
+                values = np.asarray(fitted.predict(design))
+                predictions[part, neurons] = values.reshape(len(design), len(neurons))
+        return predictions
+
     @property
     def kernel_(self) -> np.ndarray:
         """Each neuron's main time course over `lags_`, of either sign, or 0."""

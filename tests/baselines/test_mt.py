@@ -73,7 +73,7 @@ def test_layout_batch_and_column_order_do_not_matter(X, model):
 def test_flow_in_other_units_gets_a_warning_and_sound_flow_none(X):
     mt = MTPopulation().fit(X)
     mt.transform(X), mt.transform(0 * X)
-    mt.transform(UniformMotion(3).fit_transform([[45, 64]]))
+    mt.transform(UniformMotion(3, scale=np.pi / 180).fit_transform([[45, 64]]))
     with pytest.warns(UserWarning, match="np.radians"):
         mt.transform(np.degrees(X))
     with pytest.warns(UserWarning, match="by the frame rate"):

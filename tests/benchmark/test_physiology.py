@@ -144,6 +144,16 @@ def test_recorded_cells_are_fitted_on_the_speeds_that_they_saw():
     table = statistics(lambda X: X, speed_tuning=cells.astype("Float64"))
     assert_allclose(table["monkey"][-5:], [1, 5, 1, 0.25, 0.25], rtol=0.03)
     assert table.loc["translation_vertical", "monkey"] == 76 / 307
+    in_a_column = cells.rename_axis("Speed (deg/s)").reset_index()
+    assert statistics(lambda X: X, speed_tuning=in_a_column).equals(table)
+
+
+@pytest.mark.parametrize(
+    "rows", [[3, 1, 0, 2, 4, 5], [0, 1, 3, 4, 5, 7], [0, 1, 2] * 2]
+)
+def test_row_numbers_are_not_speeds(rows):
+    with pytest.raises(ValueError, match='with the name "speed"'):
+        statistics(abs, speed_tuning=pd.DataFrame(np.eye(8)).iloc[rows])
 
 
 def test_the_scale_and_order_of_units_do_not_matter():

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from rofl_sk._reporting import warn
+from rofl_sk._units import warn_if_rescaled
 from rofl_sk.vae.networks._family import Recipe
 from rofl_sk.vae.training._data import Fields
 
@@ -34,6 +35,7 @@ def check_speed(
     fields: Fields, trained: Tensor | None, sound: tuple[float, float]
 ) -> None:
     """Warn of `fields` outside `sound` multiples of the least and most `trained`."""
+    warn_if_rescaled(fields.array)
     if trained is None or not len(speeds := _moving_speeds(fields)):
         return
     speed, (least, most) = _brisk(speeds), trained.tolist()

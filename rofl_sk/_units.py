@@ -1,0 +1,31 @@
+"""Flow is in rad/s everywhere. These checks notice stimuli that were rescaled."""
+
+import numpy as np
+
+from rofl_sk._reporting import warn
+
+RADIANS_PER_DEGREE = np.pi / 180
+LARGEST_COMPONENT = 2.0
+"""What ``scale="auto"`` makes of a stimulus's largest component."""
+
+RESCALED = (
+    'scale="auto", the default of Hyperflow and UniformMotion, which makes the largest '
+    "component 2 whatever the speed. A model that takes rad/s then sees other speeds "
+    "than the experiment's. Give the stimulus scale=np.pi / 180 for true rad/s."
+)
+_MOST_ROWS = 2**17
+
+
+def looks_rescaled(flow: np.ndarray) -> bool:
+    """Tell whether a field peaks at exactly that value, which is rare by chance."""
+    flow, axes = flow[:_MOST_ROWS], tuple(range(1, flow.ndim))
+    if flow.dtype.kind != "f":
+        return False
+    peaks = np.maximum(flow.max(axis=axes), -flow.min(axis=axes))
+    return bool((peaks == LARGEST_COMPONENT).any())
+
+
+def warn_if_rescaled(flow: np.ndarray) -> None:
+    """Warn on behalf of something that takes flow in rad/s."""
+    if looks_rescaled(flow):
+        warn(f"The flow seems to have been rescaled by {RESCALED}")
