@@ -8,8 +8,9 @@ from rofl_sk.vae._estimators import (
     VAETransformer,
 )
 from rofl_sk.vae._old_pickles import register_old_modules
+from rofl_sk.vae.networks._distributions import Distribution, Gaussian, Poisson
 from rofl_sk.vae.networks._family import Family, Recipe
-from rofl_sk.vae.networks._hierarchy import Gaussian, Network, Trace
+from rofl_sk.vae.networks._hierarchy import Network, Trace
 
 register_old_modules()
 del register_old_modules
@@ -18,10 +19,12 @@ __all__ = [
     "AETransformer",
     "CNAETransformer",
     "CNVAETransformer",
+    "Distribution",
     "Family",
     "Gaussian",
     "NVAETransformer",
     "Network",
+    "Poisson",
     "Recipe",
     "Trace",
     "VAETransformer",

@@ -6,10 +6,11 @@ import torch
 from numpy.testing import assert_allclose
 from torch.distributions import Normal, kl_divergence
 
+from rofl_sk.vae import Gaussian
 from rofl_sk.vae.networks._errors import (
     weighted_endpoint_error,
 )
-from rofl_sk.vae.networks._hierarchy import Gaussian, Terms, Trace
+from rofl_sk.vae.networks._hierarchy import Terms, Trace
 from rofl_sk.vae.training._objective import Objective
 from rofl_sk.vae.training._schedule import annealed_beta, learning_rate
 from rofl_sk.vae.training._soap import SOAP

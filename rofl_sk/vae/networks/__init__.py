@@ -1,8 +1,9 @@
 """What a network is: the shared hierarchy, and a folder or module for each family."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from rofl_sk._storage import as_json
@@ -71,15 +72,16 @@ def _complete(network: Callable[..., Network], params: Any) -> dict[str, Any]:
 def make_blueprint(
     latents: str,
     architecture: Architecture,
-    size: int,
+    size: int | Sequence[int],
     params: Mapping[str, Any] | None = None,
 ) -> Blueprint:
     """Check an estimator's choice of network."""
     family = find_family(architecture, latents)
     params = _complete(family.networks[latents], {} if params is None else params)
-    return Blueprint(
-        latents, family, check_number(size, "size", 1, integer=True), params
-    )
+    check_side = partial(check_number, name="size", low=1, integer=True)
+    if isinstance(size, Sequence) and not family._takes_flow(latents):
+        return Blueprint(latents, family, tuple(map(check_side, size)), params)
+    return Blueprint(latents, family, check_side(size), params)
 
 
 def format_1_params(name: str, latents: str) -> dict[str, Any]:

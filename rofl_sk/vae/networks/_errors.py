@@ -1,4 +1,6 @@
-"""Endpoint errors: the reconstruction terms of the loss."""
+"""The reconstruction terms of the loss."""
+
+import math
 
 from torch import Tensor
 
@@ -11,6 +13,17 @@ def lengths(flow: Tensor) -> Tensor:
     return (vx * vx).addcmul_(vy, vy).add_(_TINY).sqrt_()
 
 
+def endpoint_error(reconstruction: Tensor, flow: Tensor) -> Tensor:
+    """The length of the error, summed over each field's pixels, of shape (n,)."""
+    return lengths(reconstruction - flow).sum(dim=1)
+
+
+def gaussian_error(reconstruction: Tensor, x: Tensor) -> Tensor:
+    """Minus the log-likelihood of each sample under a variance of 1, of shape (n,)."""
+    squares = (reconstruction - x).square().flatten(1)
+    return (squares + math.log(2 * math.pi)).sum(dim=1) / 2
+
+
 def weighted_endpoint_error(reconstruction: Tensor, flow: Tensor) -> Tensor:
     """Endpoint error summed over pixels, and averaged over fields with weights.
 
@@ -21,4 +34,4 @@ def weighted_endpoint_error(reconstruction: Tensor, flow: Tensor) -> Tensor:
     totals = lengths(flow).sum(dim=1)
     weights = 1 / totals.clamp(min=1e-3 * totals.mean())
     weights = weights * totals.sum() / (weights * totals).sum()
-    return (weights * lengths(reconstruction - flow).sum(dim=1)).mean()
+    return (weights * endpoint_error(reconstruction, flow)).mean()

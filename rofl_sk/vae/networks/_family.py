@@ -103,7 +103,7 @@ class Recipe:
 
 
 def _small_network(blueprint: "Blueprint") -> int:
-    return 20_000 + 150 * blueprint.size**2
+    return 20_000 + 75 * blueprint.n_features
 
 
 @dataclass(frozen=True)
@@ -117,8 +117,9 @@ class Family:
     networks : dict
         For any of "hierarchical", "flat" and "spatial" latents, a :class:`Network`
         subclass or a function that returns a network. It is called with the side of a
-        field, and with the estimator's `architecture_params` as keywords. Those of
-        its defaults that are plain data are saved too, so they may change later.
+        field (see `Network.takes_flow` for other samples), and with the estimator's
+        `architecture_params` as keywords. Those of its defaults that are plain data
+        are saved too, so they may change later.
     recipe : Recipe, default=Recipe()
         The defaults of training from nothing.
     tuning : Recipe, default=None
@@ -160,6 +161,9 @@ class Family:
     slow_on_cpu: bool = False
     speed_range: tuple[float, float] = (0.05, 5.0)
 
+    def _takes_flow(self, latents: str) -> bool:
+        return getattr(self.networks[latents], "takes_flow", True)
+
     def __repr__(self) -> str:
         return f"Family(name={self.name!r})"
 
@@ -171,13 +175,26 @@ def _like(value: Any, default: Any) -> Any:
     return tuple(_like(item, default[0] if default else None) for item in value)
 
 
+def sample_shape(size: int | tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of a sample, given the `size` of a `Blueprint`."""
+    return size if isinstance(size, tuple) else (2, size, size)
+
+
 class Blueprint(NamedTuple):
     """All that fixes a network's shape and arithmetic."""
 
     latents: str  # "hierarchical", "flat" or "spatial"
     family: Family
-    size: int
+    size: Any  # the side of a field or, if the samples are not flow, their shape
     params: dict[str, Any]  # the network's keywords, as JSON gives them back
+
+    @property
+    def takes_flow(self) -> bool:
+        return not isinstance(self.size, tuple)
+
+    @property
+    def n_features(self) -> int:
+        return math.prod(sample_shape(self.size))
 
     def describe(self) -> dict[str, Any]:
         """Return the blueprint as plain data."""
@@ -201,7 +218,7 @@ class Blueprint(NamedTuple):
 
     def check_memory(self, batch_size: int, limit: int | None = None) -> None:
         """Refuse a network or a batch that needs more memory than there is."""
-        n_bytes = batch_size * self.bytes_per_field + 1_000 * self.size**2
+        n_bytes = batch_size * self.bytes_per_field + 500 * self.n_features
         if self.family.weight_bytes:
             n_bytes += self.family.weight_bytes(self)
         check_memory(
@@ -220,6 +237,11 @@ class Blueprint(NamedTuple):
             raise TypeError(
                 f"architecture={self.family.name!r} must make a rofl_sk.vae.Network "
                 "that sets group_sizes, a list with each group's number of latents."
+            )
+        if network.takes_flow != self.takes_flow:
+            raise TypeError(
+                "takes_flow is read before the network is built. Set it in the body of "
+                "the class, and give the Family that class itself."
             )
         return network.float().eval()
 

@@ -1,5 +1,6 @@
-"""Checked flow fields, read a batch at a time so that they may stay on disk."""
+"""Checked samples, read a batch at a time so that they may stay on disk."""
 
+import math
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from rofl_sk._arrays import check_numeric, in_pixel_order
 from rofl_sk._validation import field_size
+from rofl_sk.vae.networks._family import sample_shape
 
 MAX_SPEED = 1e12  # squares of larger values, summed, can overflow float32
 _CHUNK_VALUES = 2**22
@@ -49,19 +51,47 @@ def to_tensor(rows: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
     return torch.from_numpy(np.array(rows, dtype=np.float32, order="C")).to(device)
 
 
-class Fields:
-    """Flow of shape (n, 2 * size * size) or (n, 2, size, size), of any numeric type."""
+def _check_shape(shape: tuple[int, ...], size: int | tuple[int, ...]) -> None:
+    """Refuse an array whose samples have neither the fitted shape nor its flat one."""
+    sample = sample_shape(size)
+    n_features = math.prod(sample)
+    if shape[1:] not in ((n_features,), sample):
+        kind = "samples of shape" if isinstance(size, tuple) else "fields of size"
+        shapes = dict.fromkeys([str(n_features), ", ".join(map(str, sample))])
+        raise ValueError(
+            f"X has shape {shape}, but the model was fitted on {kind} {size} and is "
+            f"expecting {n_features} features: the shape "
+            f"{' or '.join(f'(n, {sides})' for sides in shapes)}."
+        )
 
-    def __init__(self, X: Any, size: int | None = None) -> None:
-        self.array = as_rows(in_pixel_order(X))
-        shape = self.array.shape
-        if size is not None and shape[1:] not in ((2 * size**2,), (2, size, size)):
-            raise ValueError(
-                f"X has shape {shape}, but the model was fitted on fields of size "
-                f"{size} and is expecting {2 * size**2} features: the shape "
-                f"(n, {2 * size**2}) or (n, 2, {size}, {size})."
-            )
-        self.size = field_size(shape)
+
+def _find_size(shape: tuple[int, ...], takes_flow: bool) -> int | tuple[int, ...]:
+    if not takes_flow:
+        if 0 in shape:
+            raise ValueError(f"The samples of X are empty: it has shape {shape}.")
+        return shape[1:]
+    try:
+        return field_size(shape)
+    except ValueError as error:
+        raise ValueError(
+            f"{error} For other data, use a Network with takes_flow = False."
+        ) from None
+
+
+class Fields:
+    """Flow fields or other samples, flat or in their own shape, of any numeric type.
+
+    `size` is a `Blueprint`'s. Without one, it is read from `X`.
+    """
+
+    def __init__(
+        self, X: Any, size: int | tuple[int, ...] | None = None, takes_flow: bool = True
+    ) -> None:
+        self.is_flow = takes_flow and not isinstance(size, tuple)
+        self.array = as_rows(in_pixel_order(X) if self.is_flow else X)
+        self.size = size or _find_size(self.array.shape, takes_flow)
+        self.shape = sample_shape(self.size)
+        _check_shape(self.array.shape, self.size)
         check_values(self.array)
         self._resident: Tensor | None = None
 
@@ -71,8 +101,8 @@ class Fields:
     def take(
         self, rows: slice | np.ndarray, device: torch.device | str = "cpu"
     ) -> Tensor:
-        """Return these rows as float32 of shape (n, 2, size, size)."""
-        return to_tensor(self.array[rows], device).view(-1, 2, self.size, self.size)
+        """Return these rows as float32 of shape (n, *self.shape)."""
+        return to_tensor(self.array[rows], device).view(-1, *self.shape)
 
     def checksum(self) -> int:
         crc = 0
@@ -89,7 +119,7 @@ class Fields:
 
     def keep_on(self, device: torch.device) -> None:
         """Copy all fields to `device` once, so that batches need no transfer."""
-        shape = (len(self), 2, self.size, self.size)
+        shape = (len(self), *self.shape)
         self._resident = torch.empty(shape, dtype=torch.float32, device=device)
         for chunk in _chunks(self.array):
             self._resident[chunk] = self.take(chunk)

@@ -81,7 +81,7 @@ class VAENet(NeuralNet):
     def forward_iter(
         self, X: Any, training: bool = False, device: Any = "cpu"
     ) -> Iterator[Tensor]:
-        """Yield the reconstructions, as rows, for ``forward`` and ``predict``."""
+        """Yield the reconstructions, for ``forward`` and ``predict``."""
         if training:
             raise ValueError("For gradients, call the network itself: net.module_.")
         network = self.module_
@@ -106,14 +106,14 @@ class VAENet(NeuralNet):
         """Run `plan`. Unlike skorch's ``partial_fit``, let Ctrl-C through."""
         self.plan_ = plan
         self._prepare(plan.device, plan.bfloat16, callbacks)
-        self.module_.train()
+        self.module_.train()._noiseless = plan.beta is None
         try:
             self.notify("on_train_begin", X=fields, y=None)
             self.fit_loop(fields)
         finally:
             self.notify("on_train_end", X=fields, y=None)
         self._prepare(CPU, False, [])
-        self.module_.eval()
+        self.module_.eval()._noiseless = False
 
     def _prepare(
         self, device: torch.device, bfloat16: bool, callbacks: list[Any]

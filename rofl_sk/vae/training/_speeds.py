@@ -19,12 +19,14 @@ def _moving_speeds(fields: Fields) -> np.ndarray:
 
     Each pixel is weighted by its own speed, so a still surround plays no part.
     """
+    if not fields.is_flow:
+        return np.empty(0)
     n = min(len(fields), max(_ENOUGH_FIELDS, _SAMPLE_VALUES // fields.array[0].size))
     rows = np.sort(np.random.default_rng(0).choice(len(fields), n, replace=False))
-    flow = fields.take(rows).flatten(2).numpy()
-    lengths = np.hypot(flow[:, 0], flow[:, 1]).astype(np.float64)
-    lengths = lengths[lengths.any(axis=1)]
-    return np.square(lengths).sum(axis=1) / lengths.sum(axis=1)
+    flow = np.asarray(fields.array[rows], np.float32).reshape(n, 2, -1)
+    squares = np.einsum("ijk,ijk->ik", flow, flow)
+    energy, total = squares.sum(axis=1), np.sqrt(squares, out=squares).sum(axis=1)
+    return energy[total > 0] / total[total > 0]
 
 
 def _brisk(speeds: np.ndarray) -> float:

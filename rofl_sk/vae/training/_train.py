@@ -12,10 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from rofl_sk._reporting import warn
-from rofl_sk.vae.networks import make_blueprint
+from rofl_sk.vae.networks import FAMILIES, find_family, make_blueprint
 from rofl_sk.vae.networks._family import Blueprint, seeded
 from rofl_sk.vae.training import _callbacks, _hardware, _speeds
 from rofl_sk.vae.training._checkpoint import Checkpoint, find_checkpoint, resume
+from rofl_sk.vae.training._contract import check_network
 from rofl_sk.vae.training._data import Fields
 from rofl_sk.vae.training._net import VAENet, make_net
 from rofl_sk.vae.training._plan import Plan, Settings, make_plan
@@ -48,7 +49,7 @@ def _make_callbacks(
 
 
 def _choose_blueprint(
-    settings: Settings, latents: str, size: int, previous: VAENet | None
+    settings: Settings, latents: str, size: Any, previous: VAENet | None
 ) -> Blueprint:
     """Return the settings' blueprint, or that of a `previous` net if they allow it."""
     architecture, params = settings["architecture"], settings["architecture_params"]
@@ -103,10 +104,11 @@ def _note_speeds(
 
 def _check_latents(net: VAENet, plan: Plan) -> None:
     if not plan.endless and net.history[-1].get("active_latents") == 0:
+        target = " to a mean speed near 0.2" if net.blueprint_.takes_flow else ""
         warn(
-            f"No latent is active: none has a KL above {_callbacks.ACTIVE_KL} nats. "
-            f"Train for longer, lower beta (now {plan.beta:g}), or scale X up to a "
-            "mean speed near 0.2.",
+            f"No latent is active: none has a KL above {_callbacks.ACTIVE_KL} nats "
+            f"(posterior collapse). Train for longer, lower beta (now {plan.beta:g}), "
+            f"or scale X up{target}.",
             ConvergenceWarning,
         )
 
@@ -126,7 +128,11 @@ def train(
     previous net, and follows the family's recipe for tuning.
     """
     start = time.perf_counter()
-    fields = Fields(X, previous.blueprint_.size if previous else None)
+    if previous:
+        fields = Fields(X, previous.blueprint_.size)
+    else:
+        chosen = find_family(settings["architecture"], latents)
+        fields = Fields(X, takes_flow=chosen._takes_flow(latents))
     blueprint = _choose_blueprint(settings, latents, fields.size, previous)
     family, tuning = blueprint.family, previous is not None and not endless
     recipe = family.recipe
@@ -154,6 +160,8 @@ def train(
         else:
             net.clock_.seconds += time.perf_counter() - start
         _note_speeds(settings, net, plan, fields, previous)
+        if family.name not in FAMILIES:
+            check_network(net.module_, fields)
         if trains:
             net.train(fields, plan, callbacks)
             _check_latents(net, plan)

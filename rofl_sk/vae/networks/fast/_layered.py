@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rofl_sk.vae.networks._distributions import Gaussian
 from rofl_sk.vae.networks._hierarchy import (
-    Gaussian,
-    Network,
+    EndpointScoredNetwork,
     Trace,
     in_bfloat16,
     soft_clamp,
@@ -167,7 +167,7 @@ class Drawing(NamedTuple):
     mask: Tensor
 
 
-class LayeredNetwork(Network):
+class LayeredNetwork(EndpointScoredNetwork):
     """The fast network. Names that end in a and b belong to the two layers."""
 
     def __init__(self, size: int) -> None:
@@ -277,7 +277,7 @@ class LayeredNetwork(Network):
         return self.render(shown), error + weight * missed
 
 
-class FlatLayeredNetwork(Network):
+class FlatLayeredNetwork(EndpointScoredNetwork):
     """The same inputs and weights, with one group and a standard normal prior.
 
     The latents are the hierarchy's deviations from its priors, so the priors' layers
@@ -310,7 +310,7 @@ class FlatLayeredNetwork(Network):
             means = Trace(torch.zeros_like(trace.noise))
             self.layered.descend(means, evidence)
             log_sigmas = [o.log_sigma.expand_as(o.mean) for o in means.offsets]
-            offset = Gaussian(join(*means.deviations), join(*log_sigmas))
+            offset = Gaussian(join(*[o.mean for o in means.offsets]), join(*log_sigmas))
         return self.layered.descend(
             Trace(trace.draw(self.group_sizes[0], None, offset))
         )

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rofl_sk.vae.networks._hierarchy import Gaussian, Trace, in_bfloat16, soft_clamp
+from rofl_sk.vae.networks._distributions import Gaussian
+from rofl_sk.vae.networks._hierarchy import Trace, in_bfloat16, soft_clamp
 from rofl_sk.vae.networks._layers import gate, linear
 
 _HIDDEN_LOG_SIGMA, _MEASURED_LOG_SIGMA = -4.0, math.log(0.04)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rofl_sk._validation import check_number
 from rofl_sk.vae.networks._errors import lengths
-from rofl_sk.vae.networks._hierarchy import Network, Trace
+from rofl_sk.vae.networks._hierarchy import EndpointScoredNetwork, Trace
 from rofl_sk.vae.networks.general._detail import (
     Detail,
     Details,
@@ -24,7 +24,7 @@ _SLOWEST = 1e-3  # of the typical speed; it keeps a still field's latents in ran
 _DETAIL_WEIGHT, _SIMILARITY_WEIGHT = 20.0, 2_000.0
 
 
-class ScaleFreeNetwork(Network):
+class ScaleFreeNetwork(EndpointScoredNetwork):
     """A network whose top latent is the logarithm of the field's speed.
 
     All else sees the field divided by that speed, so no scale is preferred.

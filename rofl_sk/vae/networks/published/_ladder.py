@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rofl_sk.vae.networks._errors import lengths
+from rofl_sk.vae.networks._distributions import Gaussian
+from rofl_sk.vae.networks._errors import endpoint_error, lengths
 from rofl_sk.vae.networks._hierarchy import (
-    Gaussian,
-    Network,
+    EndpointScoredNetwork,
     Terms,
     Trace,
     in_bfloat16,
@@ -33,7 +33,7 @@ def balanced_endpoint_error(reconstruction: Tensor, flow: Tensor) -> Tensor:
     batch's mean.
     """
     totals = lengths(flow).sum(dim=1)
-    errors = lengths(reconstruction - flow).sum(dim=1)
+    errors = endpoint_error(reconstruction, flow)
     weighted = errors / totals.clamp(min=1e-3 * totals.mean())
     return weighted.mean() * (errors.sum() / weighted.sum()).detach()
 
@@ -133,7 +133,7 @@ def _head(layout: Layout) -> nn.Sequential:
     return nn.Sequential(enlarge, *cells, nn.Conv2d(channels, 2, 3, padding=1))
 
 
-class ConvNetwork(Network):
+class ConvNetwork(EndpointScoredNetwork):
     """A ladder of residual cells at several scales (sections 9.2 and 9.3).
 
     The `samplers` are "dense", "separable" or, for latents that are maps, "spatial".
