@@ -1,4 +1,4 @@
-"""Flow is in rad/s everywhere. These checks notice stimuli that were rescaled."""
+"""Flow is in rad/s everywhere. These checks notice stimuli that are not."""
 
 import numpy as np
 
@@ -13,7 +13,8 @@ RESCALED = (
     "component 2 whatever the speed. A model that takes rad/s then sees other speeds "
     "than the experiment's. Give the stimulus scale=np.pi / 180 for true rad/s."
 )
-_MOST_ROWS = 2**17
+_MOST_ROWS, _SAMPLE_ROWS = 2**17, 1000
+_USUAL_SPEEDS = 0.5, 170.0  # deg/s
 
 
 def looks_rescaled(flow: np.ndarray) -> bool:
@@ -29,3 +30,17 @@ def warn_if_rescaled(flow: np.ndarray) -> None:
     """Warn on behalf of something that takes flow in rad/s."""
     if looks_rescaled(flow):
         warn(f"The flow seems to have been rescaled by {RESCALED}")
+
+
+def warn_of_units(fields: np.ndarray) -> None:
+    """Warn of a stimulus (n, 2, rows, columns) that no experiment is likely to show."""
+    warn_if_rescaled(fields)
+    speeds = np.linalg.norm(fields[:: 1 + len(fields) // _SAMPLE_ROWS], axis=1)
+    if speeds.any():
+        fast = np.degrees(np.quantile(speeds[speeds > 0], 0.95))
+        if not _USUAL_SPEEDS[0] < fast < _USUAL_SPEEDS[1]:
+            warn(
+                f"The flow is taken in rad/s, so its fast parts move at {fast:.3g} "
+                "deg/s. Convert deg/s with np.radians, and multiply flow per frame by "
+                "the frame rate."
+            )

@@ -11,6 +11,7 @@ from rofl_sk._reporting import progress, warn_undefined
 from rofl_sk._validation import check_option, plain_arguments
 from rofl_sk.benchmark._controls import (
     CONTROLS,
+    Encoder,
     check_models,
     check_width,
     is_ready_made,
@@ -146,7 +147,8 @@ def rank(
         check_width(experiment.stimulus.shape[1])
     warn_of_design(plan)
 
-    runs, missed = {}, {}
+    runs, missed, n_rows = {}, {}, len(experiment.recording.stimulus)
+    encoders = {name: m for name, m in models.items() if not is_ready_made(m)}
     total = len(names) * len(plan.folds)
     with progress(None, "Read-outs", verbose, total=total, unit="fold") as bar:
         for name in names:
@@ -154,10 +156,12 @@ def rank(
                 Z = features_of(name, models[name], experiment)
                 missed[name] = missed_lag(plan, Z)
             else:
-                Z = _control_features(name, experiment)
+                encoders[name] = _fit_control(name, experiment)
+                Z = as_features(encoders[name](experiment.stimulus), n_rows, name)
             runs[name] = cross_validate(plan, readout, Z, on_fold=bar.update)
             del Z
     result = tabulate(plan, runs, added, baseline)
+    result.models.update(encoders)
     warn_of_lag(plan, missed, result.by_neuron[: len(experiment.recording.names)])
     reasons = why_undefined(result.by_neuron, plan.has_repeats)
     if result.summary["n_neurons"][0] < 2:
@@ -166,9 +170,13 @@ def rank(
     return result
 
 
-def _control_features(name: str, experiment: Experiment) -> np.ndarray:
-    X = experiment.stimulus
+def _fit_control(name: str, experiment: Experiment) -> Encoder:
+    """Return a control as a function of rows in the layout of the stimulus."""
     if name == NO_STIMULUS:
-        return np.zeros((len(X), 1))
-    X = as_features(X, len(X), name)
-    return as_features(CONTROLS[name](X)(X), len(X), name)
+        return lambda X: np.zeros((len(X), 1))
+
+    def flatten(X: Any) -> np.ndarray:
+        return as_features(X, len(X), name)
+
+    encoder = CONTROLS[name](flatten(experiment.stimulus))
+    return lambda X: encoder(flatten(X))

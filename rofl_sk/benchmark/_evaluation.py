@@ -1,6 +1,6 @@
 """The tables, predictions and read-outs of an evaluation."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
@@ -11,6 +11,7 @@ from scipy import stats
 
 from rofl_sk._arrays import list_names
 from rofl_sk._moments import divide, observed_mean
+from rofl_sk.benchmark._encoding_model import EncodingModel
 from rofl_sk.benchmark._folds import Fold
 from rofl_sk.benchmark._loop import Run
 from rofl_sk.benchmark._plan import Plan
@@ -61,6 +62,11 @@ class Evaluation:
         The read-outs' lags, in bins.
     recording : Recording
         What was evaluated.
+    history : int
+        How many bins of each neuron's own past the read-outs got.
+    models : dict
+        The models and controls by name, but not ready-made features. A function may
+        not pickle, so a pickled or copied result has none until you put them back.
 
     Examples
     --------
@@ -89,6 +95,47 @@ class Evaluation:
     lags: np.ndarray = field(repr=False)
     recording: Recording = field(repr=False)
     _unit: np.ndarray = field(repr=False)  # bins with one number are repeats
+    history: int = field(default=0, repr=False)
+    models: dict[Any, Any] = field(default_factory=dict, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"models": {}}
+
+    def encoding_model(
+        self, model: Hashable, neuron: Hashable | None = None
+    ) -> Callable[[Any], np.ndarray]:
+        """Return a model with its read-outs, as a function that the probes take.
+
+        It predicts the response to each row of a stimulus when that is held for all the
+        lags, averaged over the folds' read-outs. Covariates and spike history stay at
+        their means. A model with a memory sees each row as a trial of one bin.
+
+        Parameters
+        ----------
+        model : hashable
+            A model's name.
+        neuron : hashable, default=None
+            A neuron's name. By default, there is a column for each neuron.
+
+        Returns
+        -------
+        callable
+            From rows like the recording's to responses (n_rows, n_neurons). A neuron
+            that has no read-out gets 0.
+        """
+        self._check_model(model)
+        if model not in self.models:
+            raise ValueError(
+                f"{model!r} cannot be shown new stimuli: it was ready-made features, "
+                "or the result was pickled. Give it the function that makes them, with "
+                f"result.models[{model!r}] = function."
+            )
+        columns = slice(None) if neuron is None else [self._position(neuron)]
+        folds = [fold.neurons for fold in self.folds]
+        readouts = list(zip(folds, self.readouts[model], strict=True))
+        return EncodingModel(
+            model, self.models[model], readouts, self.recording, columns
+        )
 
     def kernels(self, model: Hashable) -> pd.DataFrame:
         """Return each neuron's main time course, averaged over the folds.
@@ -104,10 +151,7 @@ class Evaluation:
             The columns are the lags in seconds. A row has unit length and a positive
             peak, or is NaN if the neuron has no weights.
         """
-        if model not in self.readouts:
-            raise ValueError(
-                f"model must be among {list(self.readouts)}; got {model!r}."
-            )
+        self._check_model(model)
         names, n_lags = self.recording.names, len(self.lags)
         total = np.zeros((len(names), n_lags))
         for fold, fitted in zip(self.folds, self.readouts[model], strict=True):
@@ -118,6 +162,17 @@ class Evaluation:
         peaks = np.take_along_axis(total, abs(total).argmax(axis=1)[:, None], 1)
         kernels = divide(np.sign(peaks) * total, np.linalg.norm(total, axis=1)[:, None])
         return pd.DataFrame(kernels, names, self.lags * (self.recording.bin_width or 0))
+
+    def _check_model(self, model: Hashable) -> None:
+        if not isinstance(model, Hashable) or model not in self.readouts:
+            raise ValueError(
+                f"model must be among {list(self.readouts)}; got {model!r}."
+            )
+
+    def _position(self, neuron: Hashable) -> int:
+        if neuron not in (names := list(self.recording.names)):
+            raise ValueError(f"The neurons are {list_names(names)}; got {neuron!r}.")
+        return names.index(neuron)
 
     def _mean_over_repeats(self, model: Hashable, neuron: int) -> pd.DataFrame:
         """Return a neuron's response ``y`` and prediction ``p`` for each stimulus."""
@@ -252,4 +307,5 @@ def tabulate(
         plan.lags,
         plan.experiment.recording,
         plan.experiment.showings.unit,
+        plan.history,
     )

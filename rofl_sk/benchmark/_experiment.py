@@ -34,7 +34,7 @@ def _number_pairs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return pd.factorize(a * (b.max() + 2) + b)[0]
 
 
-def _number_rows(X: np.ndarray) -> np.ndarray:
+def number_rows(X: np.ndarray) -> np.ndarray:
     # Adding 0 turns -0.0 into 0.0.
     return pd.factorize(np.array([hash((row + 0).tobytes()) for row in X]))[0]
 
@@ -124,7 +124,7 @@ class Experiment:
         if recording.trial is not None:
             label = pd.factorize(recording.trial)[0]
         trial = number_runs(label) if recording.bin_width else np.arange(n_bins)
-        rows = _number_rows(as_array(recording.stimulus, "stimulus"))
+        rows = number_rows(as_array(recording.stimulus, "stimulus"))
         if recording.stimulus_id is not None:
             ids = pd.factorize(recording.stimulus_id)[0]
         else:

@@ -5,7 +5,7 @@ import pandas as pd
 from sklearn.utils import gen_batches
 
 _ROUNDING = 1e-5  # of a curve's largest magnitude: float32 models differ by less
-_SPEED_OFFSET = 0.33  # deg/s (Nover, Anderson and DeAngelis 2005)
+SPEED_OFFSET = 0.33  # deg/s (Nover, Anderson and DeAngelis 2005)
 _FASTEST = 32.0  # deg/s: the limit of a preferred speed, as few cells were shown more
 _MIN_SPEEDS = 5  # one more than the fit has parameters
 _CHUNK_UNITS = 512
@@ -73,9 +73,9 @@ def fit_spiral_tuning(curves: np.ndarray, angles: np.ndarray) -> pd.DataFrame:
 
 def fit_speed_tuning(curves: np.ndarray, speeds: np.ndarray) -> pd.DataFrame:
     """Fit a Gaussian of ln(speed + 0.33) to the speeds that each unit was shown."""
-    centres = np.geomspace(_SPEED_OFFSET, _FASTEST + _SPEED_OFFSET, 120)
-    distances = np.log((speeds[:, None] + _SPEED_OFFSET) / centres)
-    preferred, widths = (centres - _SPEED_OFFSET).round(9), np.arange(0.2, 4.01, 0.04)
+    centres = np.geomspace(SPEED_OFFSET, _FASTEST + SPEED_OFFSET, 120)
+    distances = np.log((speeds[:, None] + SPEED_OFFSET) / centres)
+    preferred, widths = (centres - SPEED_OFFSET).round(9), np.arange(0.2, 4.01, 0.04)
     fits = np.full((curves.shape[1], 3), np.nan)
     patterns, groups = np.unique(~np.isnan(curves.T), axis=0, return_inverse=True)
     for i, shown in enumerate(patterns):

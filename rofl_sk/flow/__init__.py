@@ -1,6 +1,7 @@
 """Optic flow: simulated scenes, laboratory stimuli and patches of real flow."""
 
 from rofl_sk.flow._dense import DenseFlowTransformer
+from rofl_sk.flow._dots import write_dot_movie
 from rofl_sk.flow._generator import ROFLGenerator
 from rofl_sk.flow._natural import NaturalFlowGenerator
 from rofl_sk.flow._probing import (
@@ -26,4 +27,5 @@ __all__ = [
     "motion_tuning",
     "preferred_flow",
     "receptive_fields",
+    "write_dot_movie",
 ]

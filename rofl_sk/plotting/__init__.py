@@ -16,6 +16,7 @@ from rofl_sk.plotting._gsm import (
     plot_saliency,
     plot_surround_tuning,
 )
+from rofl_sk.plotting._neuron import plot_neuron
 from rofl_sk.plotting._ranking import (
     plot_comparison,
     plot_kernels,
@@ -41,6 +42,7 @@ __all__ = [
     "plot_importances",
     "plot_kernels",
     "plot_mutual_information",
+    "plot_neuron",
     "plot_predicted_responses",
     "plot_prediction",
     "plot_r2",

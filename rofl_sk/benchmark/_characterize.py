@@ -1,0 +1,365 @@
+"""Each neuron's receptive field, tuning and latency, from an evaluation."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from rofl_sk._angles import check_fov
+from rofl_sk._arrays import list_names
+from rofl_sk._moments import observed_mean
+from rofl_sk._reporting import progress, warn_undefined
+from rofl_sk._units import warn_of_units
+from rofl_sk._validation import check_number, check_option, plain_arguments
+from rofl_sk.benchmark._description import Grid, Motion
+from rofl_sk.benchmark._description_fit import N_BLOCKS, Fit, Target, fit_description
+from rofl_sk.benchmark._evaluation import Evaluation
+from rofl_sk.benchmark._experiment import Experiment, first_rows, number_rows
+from rofl_sk.benchmark._tuning import SPEED_OFFSET
+from rofl_sk.flow._fields import check_fields, sample_angles
+from rofl_sk.flow._retina import check_origin
+from rofl_sk.readouts._time import shift
+
+
+class _Quantity(NamedTuple):
+    """How a column's interval is made. Errors are on the scale that is fitted."""
+
+    allowance: float  # the SD that is added for a neuron of another form
+    limit: float  # the standard error above which there is no estimate
+    unit: str = "own"  # or "log"
+
+
+_QUANTITIES = {
+    "x": _Quantity(0.04, 0.2),
+    "y": _Quantity(0.04, 0.2),
+    "size": _Quantity(0.08, 0.45, "log"),
+    "direction": _Quantity(0.5, 30),
+    "direction_bandwidth": _Quantity(0.06, 0.25, "log"),
+    "speed": _Quantity(0.08, 0.5, "log"),
+    "speed_bandwidth": _Quantity(0.1, 0.35, "log"),
+    "surround_suppression": _Quantity(0.06, 0.25),
+    "latency": _Quantity(0.2, 2),
+}
+_ESTIMATES = [name + end for name in _QUANTITIES for end in ("", "_low", "_high")]
+COLUMNS = ["neuron", *_ESTIMATES, "r", "reason"]
+_SPATIAL = ["x", "y", "size", "surround_suppression"]
+_T = stats.t.ppf(0.975, N_BLOCKS - 1)
+_N_DRAWS = 200
+_FIRST_BINS, _STRETCH = 2000, 100  # of the predictions, for the first fit
+_EXTRA_LAGS = 2  # on each side, so that a peak at the read-out's last lag shows
+_KERNEL_BLUR = 0.012  # seconds, or 0.6 lags if that is more
+_LEAST_NOISE = 0.01  # of the responses' variance
+_LEAST_SHARE = 0.7  # of the variance that the encoding model explains
+_FALSE_ALARMS = 1e-4
+
+_UNSCORED = "it is silent or constant, or has too few bins"
+_UNPREDICTED = "the model predicts it too badly (r is under min_r)"
+_UNDRIVEN = "no motion excites it more than chance would"
+_MISFIT = "one place, direction and speed predict it much worse than the model does"
+
+
+def _latencies(kernels: np.ndarray, lags: np.ndarray, width: float) -> np.ndarray:
+    """Return the centre of the top quarter of each smoothed kernel, in bins."""
+    blur = max(_KERNEL_BLUR / width, 0.6 * np.median(np.diff(lags)))
+    times = np.arange(lags[0] - blur, lags[-1] + blur, blur / 10)
+    smooth = kernels @ np.exp(-0.5 * ((lags[:, None] - times) / blur) ** 2)
+    peaks = smooth.max(axis=1, keepdims=True)
+    top = np.maximum(smooth - peaks + abs(peaks) / 4, 1e-300)
+    return top @ times / top.sum(axis=1)
+
+
+class Characterizer:
+    """The stimulus and one model's predictions, ready to describe any neuron."""
+
+    def __init__(
+        self,
+        result: Evaluation,
+        model: Hashable,
+        fov: float,
+        origin: Any,
+        min_r: float,
+        refine: bool,
+    ) -> None:
+        if not isinstance(result, Evaluation):
+            raise TypeError(
+                f"result must come from evaluate; got {type(result).__name__}."
+            )
+        result._check_model(model)
+        check_fov(fov)
+        check_option(refine, "refine", (False, True))
+        self.min_r, self.refine = check_number(min_r, "min_r", 0, 1), refine
+        self.result, self.origin = result, check_origin(origin)
+        self.recording, self.predictions = result.recording, result.predictions[model]
+        self.bin_width, scores = self.recording.bin_width or np.nan, result.by_neuron
+        self.r = scores["r"][[name == model for name in scores["model"]]].to_numpy()
+
+        fields = _check_flow(self.recording.stimulus)
+        self.frame = number_rows(fields)
+        angles = sample_angles(fields.shape[2:], fov)
+        self.motion = Motion(fields[first_rows(self.frame)], Grid(*angles))
+
+        self.trial, self.lags = Experiment.of(self.recording).trial, result.lags
+        if len(self.lags) > 1:
+            extra = np.diff(self.lags).min() * np.arange(1, _EXTRA_LAGS + 1)
+            earlier = np.maximum(self.lags[0] - extra, min(self.lags[0], 0))
+            self.lags = np.unique(np.r_[earlier, self.lags, self.lags[-1] + extra])
+        self.sources = np.column_stack(
+            [shift(self.frame, -lag, self.trial, -1) for lag in self.lags]
+        )
+
+    def bins(self, neuron: int) -> np.ndarray:
+        """Return the bins in which a neuron has a held-out prediction."""
+        return np.flatnonzero(~np.isnan(self.predictions[:, neuron]))
+
+    def describe(self, neuron: int) -> tuple[dict[str, Any], Fit | None]:
+        """Return a neuron's row of the table, and its fit if it has one."""
+        r = self.r[neuron]
+        if not r >= self.min_r:
+            return {"r": r, "reason": _UNSCORED if np.isnan(r) else _UNPREDICTED}, None
+        recorded, predicted = self.targets(neuron)
+        stretch = np.arange(len(predicted.values)) // _STRETCH
+        first = predicted.take(stretch % -(-len(stretch) // _FIRST_BINS) == 0)
+        of_model = fit_description(self.motion, first, self._start(predicted))
+        if not self.refine:
+            of_model = fit_description(self.motion, predicted, of_model.parameters)
+        fit = fit_description(self.motion, recorded, of_model.parameters)
+
+        chance = stats.chi2.isf(_FALSE_ALARMS, len(fit.gradient))
+        if fit.chi_squared() < chance or fit.kernel.max() < -fit.kernel.min() / 2:
+            return {"r": r, "reason": _UNDRIVEN}, None
+        # The model leaves each bin a squared residual of 1, on average.
+        signal = np.mean(fit.signal**2)
+        if signal < _LEAST_SHARE * (signal + np.mean(fit.residuals**2) - 1):
+            return {"r": r, "reason": _MISFIT}, of_model
+        reported = fit if self.refine else of_model
+        return self._summarize(reported, fit) | {"r": r}, reported
+
+    def targets(self, neuron: int) -> tuple[Target, Target]:
+        """Return a neuron's responses, and the model's held-out predictions of them."""
+        bins, y = self.bins(neuron), self.recording.responses[:, neuron]
+        lags = range(1, self.result.history + 1)
+        columns = [np.ones(len(y)), *(shift(y, -k, self.trial, np.nan) for k in lags)]
+        if self.recording.covariates is not None:
+            columns += list(self.recording.covariates.T)
+        nuisances = np.column_stack(columns)[bins]
+        nuisances[:, 1:] -= observed_mean(nuisances[:, 1:], 0)
+        y, predicted = y[bins].astype(float), self.predictions[bins, neuron]
+        noise = max(1 - np.corrcoef(y, predicted)[0, 1] ** 2, _LEAST_NOISE)
+        recorded = Target(y, self.sources[bins], np.nan_to_num(nuisances), noise)
+        return recorded, recorded._replace(values=predicted.astype(float))
+
+    @cached_property
+    def _starts(self) -> tuple[np.ndarray, np.ndarray]:
+        grid, drives = self.motion.starts()
+        drives -= drives.mean(axis=0)
+        return grid, drives / np.maximum(drives.std(axis=0), 1e-6)
+
+    def _start(self, target: Target) -> np.ndarray:
+        """Return the point of a coarse grid that, at some lag, correlates best."""
+        grid, drives = self._starts
+        known = np.linalg.lstsq(target.nuisances, target.values)[0]
+        values = target.values - target.nuisances @ known
+        sums = [
+            np.bincount(frames + 1, values, len(drives) + 1)[1:]
+            for frames in target.sources.T
+        ]
+        return grid[(np.array(sums, drives.dtype) @ drives).max(axis=0).argmax()]
+
+    def _measure(self, draws: np.ndarray) -> pd.DataFrame:
+        parameters, kernels = np.hsplit(draws, [-len(self.lags)])
+        found = self.motion.grid.measure(parameters)
+        found["latency"] = np.full(len(draws), np.nan)
+        if len(self.lags) > 1:
+            found["latency"] = _latencies(kernels, self.lags, self.bin_width)
+        return pd.DataFrame(found)
+
+    def _summarize(self, reported: Fit, fit: Fit) -> dict[str, Any]:
+        """Measure the `reported` fit, with the intervals of the `fit` to responses."""
+        best = np.r_[fit.parameters, fit.kernel]
+        rng, errors = np.random.default_rng(0), []
+        for covariance in fit.covariances():
+            draws = rng.multivariate_normal(best, covariance, _N_DRAWS, method="eigh")
+            found = self._measure(np.vstack([best, draws]))
+            errors.append(found.std())
+        center, error = found.iloc[0], pd.concat(errors, axis=1).max(axis=1)
+        estimate = self._measure(
+            np.r_[reported.parameters, reported.kernel][None]
+        ).iloc[0]
+        table = pd.DataFrame(list(_QUANTITIES.values()), list(_QUANTITIES))
+        table.loc[["x", "y"], "allowance"] *= np.exp(center["size"])
+        table.loc[["x", "y"], "limit"] *= self.motion.grid.fov
+        if len(self.lags) > 1:
+            lag = max(np.diff(self.lags).min(), 0.025 / self.bin_width)
+            table.loc["latency", ["allowance", "limit"]] *= lag
+        reach = _T * np.hypot(error, table["allowance"])
+        rows = pd.DataFrame(
+            {
+                "": estimate,
+                "_low": np.minimum(center - reach, estimate),
+                "_high": np.maximum(center + reach, estimate),
+            }
+        )
+        reasons = self._undetermined(center, estimate, error > table["limit"])
+        rows.loc[table["unit"] == "log"] = np.exp(rows.loc[table["unit"] == "log"])
+        rows.loc[["x", "y"]] += np.array(self.origin)[:, None]
+        rows.loc["direction"] -= 360 * (estimate["direction"] // 360)
+        rows.loc["speed"] = (rows.loc["speed"] - SPEED_OFFSET).clip(0)
+        rows.loc["surround_suppression"] = rows.loc["surround_suppression"].clip(0, 1)
+        rows.loc["latency"] *= self.bin_width
+        rows.loc[[name for names in reasons.values() for name in names]] = np.nan
+        row = {name + end: rows.at[name, end] for name in rows.index for end in rows}
+        return row | {"reason": "; ".join(reasons)}
+
+    def _undetermined(
+        self, center: pd.Series, estimate: pd.Series, is_vague: pd.Series
+    ) -> dict[str, list[str]]:
+        """Return the quantities that have no estimate, by the reason."""
+        motion, reasons = self.motion, {}
+        least = {
+            "x": motion.grid.x[0],
+            "y": motion.grid.y[0],
+            "speed": motion.quantiles[0.001],
+        }
+        most = {
+            "x": motion.grid.x[-1],
+            "y": motion.grid.y[-1],
+            "speed": motion.quantiles[0.999],
+        }
+        margin = dict.fromkeys("xy", 0.15 * motion.grid.fov) | {"speed": 0.1}
+        is_out = {
+            name: not all(
+                least[name] - margin[name] <= v[name] <= most[name] + margin[name]
+                for v in (center, estimate)
+            )
+            for name in least
+        }
+        if is_vague["x"] or is_vague["y"]:
+            reasons["the recording does not determine its place"] = _SPATIAL
+        elif is_out["x"] or is_out["y"]:
+            reasons["its field lies outside the stimulus's window"] = _SPATIAL
+        for name in "direction", "speed":
+            both = [name, f"{name}_bandwidth"]
+            if is_out.get(name):
+                reasons["its response has no peak among the speeds shown"] = both
+            elif is_vague[name]:
+                reasons[f"the recording does not determine its {name}"] = both
+        if len(self.lags) == 1 and self.recording.bin_width:
+            reasons["a read-out with one lag gives no latency"] = ["latency"]
+        elif (
+            center["latency"] > self.lags[-1] - 1
+            or 0 < self.lags[0] > center["latency"] - 1
+        ):
+            reasons["its latency may lie outside the lags"] = ["latency"]
+        told = {name for names in reasons.values() for name in names}
+        if rest := [name for name in is_vague.index[is_vague] if name not in told]:
+            reasons[f"the recording does not determine its {', '.join(rest)}"] = rest
+        return reasons
+
+
+def _check_flow(stimulus: Any) -> np.ndarray:
+    try:
+        fields = check_fields(stimulus, square=False)
+    except ValueError as error:
+        raise ValueError(
+            f"The recording's stimulus must be flow in rad/s. {error} If the model "
+            "renders its own flow, put that flow in the Recording."
+        ) from error
+    if min(fields.shape[2:]) < 3 or not fields.any():
+        raise ValueError(
+            "The recording's stimulus must be flow that moves, on at least 3 × 3 "
+            f"pixels; got {fields.shape[1:]}, up to {abs(fields).max():g} rad/s."
+        )
+    warn_of_units(fields)
+    return fields
+
+
+@plain_arguments
+def characterize_neurons(
+    result: Evaluation,
+    model: Hashable,
+    fov: float = 15.0,
+    *,
+    origin: tuple[float, float] = (0.0, 0.0),
+    min_r: float = 0.1,
+    refine: bool = True,
+    verbose: int = 1,
+) -> pd.DataFrame:
+    """Give each neuron's receptive field, tuning and latency, with 95% intervals.
+
+    A description of an MT cell (a Gaussian field with a surround, tuning to direction
+    and speed, and a free temporal kernel) is fitted to the model's held-out
+    predictions, and then refined on the responses. :ref:`characterizing` has the
+    method.
+
+    Parameters
+    ----------
+    result : Evaluation
+        From :func:`evaluate`, on a stimulus of flow in rad/s.
+    model : hashable
+        A model's name in `result`.
+    fov : float, default=15.0
+        The stimulus's columns run from -fov to +fov degrees about `origin`.
+    origin : (float, float), default=(0.0, 0.0)
+        The middle of the stimulus, in degrees right of and above the fovea.
+    min_r : float, default=0.1
+        A neuron that the model predicts with a lower held-out r is not described.
+    refine : bool, default=True
+        False describes the encoding model itself, with the biases of its features and
+        its penalty. Each interval then reaches from the refined one to that estimate.
+    verbose : int, default=1
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    DataFrame
+        A row for each ``neuron``, in order, with its held-out ``r`` and these columns,
+        each with the bounds ``_low`` and ``_high``:
+
+        x, y, size
+            The field's centre and σ, in degrees with y up.
+        direction
+            In degrees anticlockwise from rightward. Its bounds may pass 0 or 360.
+        speed
+            In deg/s.
+        direction_bandwidth, speed_bandwidth
+            Full widths at half height, in degrees and in octaves.
+        surround_suppression
+            The share of the response to the best patch that a full field loses.
+        latency
+            The kernel's peak, in seconds. It is NaN without a ``bin_width``.
+
+        What cannot be told is NaN, and ``reason`` says why. It is otherwise empty.
+
+    See Also
+    --------
+    profile_neuron : One neuron's curves, for a figure.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from rofl_sk.benchmark import characterize_neurons, evaluate
+    >>> from rofl_sk.datasets import Recording, simulate_mt_neurons
+    >>> flow = np.random.default_rng(0).normal(0, 10, (3000, 2, 5, 5))  # deg/s
+    >>> cells = simulate_mt_neurons(flow, 2, random_state=0)
+    >>> recording = Recording(np.radians(flow), cells.responses, bin_width=0.025)
+    >>> result = evaluate({"linear": np.asarray}, recording, controls=False)
+    >>> table = characterize_neurons(result, "linear", fov=15, verbose=0)
+    >>> table["direction"].round(-1).tolist()
+    [200.0, 260.0]
+    >>> cells.neurons["direction"].round(-1).tolist()
+    [200.0, 260.0]
+    """
+    characterizer = Characterizer(result, model, fov, origin, min_r, refine)
+    names = result.recording.names
+    neurons = progress(range(len(names)), "Neurons", verbose, unit="neuron")
+    rows = [characterizer.describe(neuron)[0] for neuron in neurons]
+    table = pd.DataFrame(rows, columns=COLUMNS).assign(neuron=names.to_flat_index())
+    warn_undefined(
+        f"NaN for the neurons {list_names(group)}: {reason}."
+        for reason, group in table.groupby("reason", sort=False)["neuron"]
+        if reason
+    )
+    return table
