@@ -5,6 +5,7 @@ from rofl_sk.metrics._alignment_result import BrainAlignmentResult
 from rofl_sk.metrics._comparison import compare_models
 from rofl_sk.metrics._dci import DCIScorer
 from rofl_sk.metrics._dci_result import DCIResult
+from rofl_sk.metrics._fixations import score_fixations
 from rofl_sk.metrics._importance import exact_importances
 from rofl_sk.metrics._information import mutual_information, mutual_information_gap
 from rofl_sk.metrics._reliability import noise_ceiling
@@ -26,4 +27,5 @@ __all__ = [
     "mutual_information_gap",
     "noise_ceiling",
     "procrustes_distance",
+    "score_fixations",
 ]
