@@ -13,6 +13,7 @@ from rofl_sk.datasets._recordings import (
 )
 from rofl_sk.datasets._simulated import make_hyperflow, simulate_mt_neurons
 from rofl_sk.datasets._spikes import bin_spikes
+from rofl_sk.datasets._v1_size import load_nurminen_v1
 
 __all__ = [
     "Recording",
@@ -23,6 +24,7 @@ __all__ = [
     "load_crcns_mt1",
     "load_crcns_stc1",
     "load_deangelis_mt",
+    "load_nurminen_v1",
     "load_osborne_mt",
     "make_hyperflow",
     "read_flo",
