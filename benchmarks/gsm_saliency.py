@@ -14,15 +14,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from _table import print_table
-from scipy.ndimage import gaussian_filter, map_coordinates, uniform_filter
+from scipy.ndimage import gaussian_filter, uniform_filter
 from skimage.color import rgb2gray
 from skimage.io import imread
-from sklearn.metrics import roc_auc_score
 
 from rofl_sk.datasets import fetch_osie
 from rofl_sk.gsm import V1Transformer, bar_display, saliency_map
 from rofl_sk.gsm._resampling import resize
 from rofl_sk.gsm._saliency import map_responses
+from rofl_sk.metrics import score_fixations
+
+shipped = V1Transformer.from_pretrained
 
 
 def energy(outputs):
@@ -40,18 +42,21 @@ def spectral_residual(image, blur=0.04):
     return resize(gaussian_filter(power, 64 * blur), image.shape[:2])
 
 
-def shuffled_aucs(make_map, images, fixations):
-    """Each image's ROC area for its own fixations against those on the others."""
-    places = fixations[["y", "x"]].to_numpy().T - 1
-    return np.array(
-        [
-            roc_auc_score(
-                fixations["image"] == number,
-                map_coordinates(make_map(image), places, order=1, mode="nearest"),
-            )
-            for number, image in images.items()
-        ]
-    )
+def score(make_map, images, fixations):
+    """Each image's scores; the fixations on all the others are its negatives."""
+    maps = {number: make_map(image) for number, image in images.items()}
+    return score_fixations(maps, fixations, blur=24, first_pixel=1)
+
+
+def without_mixture(image):
+    return map_responses(image, shipped("none")._neuron_model(), energy)
+
+
+def with_larger_scales(image, surround):
+    """Filter the picture at three more sizes, down to 16."""
+    model = shipped(surround)._neuron_model()
+    sizes = dict.fromkeys(252 * 2 ** (-np.arange(9) / 2), 1)
+    return map_responses(image, model, model.respond, sizes)
 
 
 def read_half(folder, half, n_images=None):
@@ -66,31 +71,30 @@ def read_half(folder, half, n_images=None):
 
 
 def photographs(images, fixations):
-    score = partial(shuffled_aucs, images=images, fixations=fixations)
-    no_surround = V1Transformer.from_pretrained("none")._respond
-    scores = {
-        "saliency_map": score(saliency_map),
-        'the same with surround="none"': score(
-            partial(map_responses, respond=no_surround)
-        ),
-        "the same with no mixture": score(partial(map_responses, respond=energy)),
-    }
+    maps = {"saliency_map": saliency_map}
+    maps['model="none"'] = partial(saliency_map, model="none")
+    for strength in 0.25, 0.5, 2:
+        model = shipped("binary").set_params(surround_strength=strength)
+        maps[f"surround_strength={strength}"] = partial(saliency_map, model=model)
+    for surround in "binary", "none":
+        maps[f"larger scales, {surround}"] = partial(
+            with_larger_scales, surround=surround
+        )
+    maps["no mixture"] = without_mixture
+    scores = {name: score(f, images, fixations) for name, f in maps.items()}
     blurred = {
-        b: score(partial(spectral_residual, blur=b))
+        b: score(partial(spectral_residual, blur=b), images, fixations)
         for b in (0.02, 0.03, 0.04, 0.05, 0.06)
     }
-    best = max(blurred, key=lambda blur: blurred[blur].mean())
+    best = max(blurred, key=lambda blur: blurred[blur]["shuffled_auc"].mean())
     scores[f"spectral residual, blur {best}"] = blurred[best]
     rows = []
-    for name, aucs in scores.items():
-        lead = scores["saliency_map"] - aucs
-        error = lead.std(ddof=1) / np.sqrt(len(lead))
-        behind = (
-            f"{lead.mean():.3f} ± {error:.3f}",
-            f"{(lead > 0).sum()} of {len(lead)}",
-        )
-        rows.append([name, f"{aucs.mean():.3f}", *(behind if lead.any() else ("", ""))])
-    print_table(["map", "shuffled AUC", "behind by", "behind on"], rows)
+    for name, table in scores.items():
+        lead = (scores["saliency_map"] - table)["shuffled_auc"]
+        behind = f"{lead.mean():z.3f} ± {lead.sem():.3f}" if lead.any() else ""
+        means = table[["shuffled_auc", "auc", "nss", "cc"]].mean().map("{:.3f}".format)
+        rows.append([name, means.iloc[0], behind, *means.iloc[1:]])
+    print_table(["map", "shuffled AUC", "behind by", "AUC", "NSS", "CC"], rows)
 
 
 def displays():
@@ -108,6 +112,7 @@ def displays():
             row,
         ),
     }
+    makers = saliency_map, partial(saliency_map, model="none"), without_mixture
     table, spacings = [], (6, 12, 48)
     for name, (orientations, target) in cases.items():
         table.append([name])
@@ -119,10 +124,10 @@ def displays():
             ratios = [
                 np.average(saliency, weights=on_target)
                 / np.average(saliency, weights=display - on_target)
-                for saliency in (saliency_map(display), map_responses(display, energy))
+                for saliency in (f(display) for f in makers)
             ]
-            table[-1].append("{:.1f} ({:.1f})".format(*ratios))
-    print("with the mixture (and with none), for bars this many pixels apart")
+            table[-1].append(" / ".join(map("{:.1f}".format, ratios)))
+    print("binary / no surround / no mixture, for bars this many pixels apart")
     print_table(["display", *map(str, spacings)], table)
 
 

@@ -10,12 +10,16 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from _table import print_table
 
 from rofl_sk.benchmark import score_surrounds
 from rofl_sk.datasets import sample_patches
-from rofl_sk.gsm import V1Transformer, size_tuning, surround_orientation_tuning
+from rofl_sk.gsm import (
+    V1Transformer,
+    natural_suppression,
+    size_tuning,
+    surround_orientation_tuning,
+)
 from rofl_sk.gsm._distribution import infer_rows
 from rofl_sk.gsm._ecm import Settings, fit_mixture
 from rofl_sk.gsm._layout import neuron_rows
@@ -99,44 +103,20 @@ def index(folders):
     print_table(["surround", "mean", "range", *map("{:.1f}".format, edges[:-1])], rows)
 
 
-def matched_difference(values, is_chosen, *matched):
-    """The chosen's mean and the rest's, within cells of the deciles of `matched`."""
-    cells = [pd.qcut(column, 10, labels=False) for column in matched]
-    groups = pd.Series(values).groupby([*cells, is_chosen])
-    means = groups.mean().unstack().reindex(columns=[True, False])
-    weights = (
-        groups.size().unstack().reindex(columns=[True, False]).fillna(0).min(axis=1)
-    )
-    return [*(means.mul(weights, axis=0).sum() / weights.sum()), weights.sum()]
-
-
 def natural(folders):
     """Suppression by homogeneous and heterogeneous natural surrounds."""
-    disc = np.hypot(*(np.indices((21, 21)) - 10)) <= 4.5
     rows = []
     for folder in folders:
         files = sorted(folder.iterdir())
-        patches = sample_patches(files[1::2], 40_000, random_state=1).astype(float)
-        patches -= patches[:, disc].mean(axis=1)[:, None, None]
-        centers, rings = patches * disc, patches * ~disc
-        drive = fit(files[::2], "none").respond(centers, [0])[:, 0]
-        kept = (drive > np.quantile(drive, 0.75)) & rings.any(axis=(1, 2))
-        centers, rings, drive = centers[kept], rings[kept], drive[kept]
-        contrast = np.sqrt((rings**2).mean(axis=(1, 2)))
-        unit_rings = rings / contrast[:, None, None]
-        foreign = np.roll(unit_rings, 1, axis=0) * contrast[:, None, None]
-        models = {kind: fit(files[::2], kind) for kind in KINDS}
-        is_homogeneous = models["binary"].coassignment(centers + rings)[:, 0] > 0.5
+        patches = sample_patches(files[1::2], 40_000, random_state=1)
+        models = {kind: fit(files[::2], kind) for kind in KINDS[:3]}
         for kind, model in models.items():
-            alone = model.respond(centers, [0])[:, 0]
-            own, other = (
-                1 - model.respond(centers + ring, [0])[:, 0] / alone
-                for ring in (rings, foreign)
-            )
-            *means, n_pairs = matched_difference(own, is_homogeneous, drive, contrast)
-            figures = [f"{value:z.2f}" for value in (*means, own.mean(), other.mean())]
+            table = natural_suppression(model, patches, judge=models["binary"])
+            matched = table.query("matched").groupby("homogeneous")["suppression"]
+            own, foreign = table[["suppression", "foreign_suppression"]].mean()
+            figures = map("{:z.2f}".format, [*matched.mean()[::-1], own, foreign])
             rows.append([folder.name, kind, *figures])
-        print(f"{folder.name}: {kept.sum()} centres, {n_pairs:.0f} matched pairs")
+        print(f"{folder.name}: {matched.size()[True]} matched pairs")
     header = ["homogeneous", "heterogeneous", "own", "foreign"]
     print_table(["photographs", "surround", *header], rows)
 

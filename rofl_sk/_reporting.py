@@ -8,6 +8,8 @@ from typing import Any
 from sklearn.exceptions import UndefinedMetricWarning
 from tqdm import tqdm
 
+from rofl_sk._validation import check_number
+
 _LIBRARIES = ("rofl_sk", "sklearn", "skorch", "joblib")
 
 
@@ -35,3 +37,17 @@ def progress(
     """
     options = {"mininterval": 0.5, "smoothing": 0} | options
     return tqdm(steps, desc=description, disable=not verbose, **options)
+
+
+def patient_progress(
+    steps: Iterable[Any] | None,
+    description: str,
+    verbose: int | str,
+    seconds: float = 2.0,
+    **options: Any,
+) -> tqdm:
+    """Do what `progress` does. With ``verbose="auto"``, show it after `seconds`."""
+    if verbose == "auto":
+        return progress(steps, description, 1, delay=seconds, **options)
+    level = check_number(verbose, 'verbose, unless "auto",', 0, integer=True)
+    return progress(steps, description, level, **options)

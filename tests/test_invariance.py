@@ -80,6 +80,11 @@ ESTIMATORS = {
         gsm.V1Regressor(pixels_per_degree=9, n_orientations=4),
         *(PATCHES, Y[:40]),
     ),
+    "SizeTuningRegressor": (
+        gsm.SizeTuningRegressor(),
+        np.array([[1.0], [2], [3], [4], [6], [9], [14], [20]]),
+        np.array([[2.0, 9, 20, 27, 22, 14, 11, 10], [1, 3, 8, 14, 25, 30, 25, 22]]).T,
+    ),
     "DCIScorer": (metrics.DCIScorer(), Z, Y),
     "BrainAlignmentScorer": (metrics.BrainAlignmentScorer(lags=(0, 3), cv=2), Z, Y),
     "CNVAETransformer": (vae.CNVAETransformer(**QUICK), FLOW),

@@ -9,9 +9,11 @@ from rofl_sk.gsm._experiments import (
 )
 from rofl_sk.gsm._filters import CenterSurroundFilters, equalize_contrast
 from rofl_sk.gsm._mixture import GSMMixture
+from rofl_sk.gsm._natural_surrounds import natural_suppression
 from rofl_sk.gsm._neurons import ModelNeurons
 from rofl_sk.gsm._regression import V1Regressor
 from rofl_sk.gsm._saliency import saliency_map
+from rofl_sk.gsm._size_tuning import SizeTuningRegressor
 from rofl_sk.gsm._solver import ECMResult, solve_ecm
 from rofl_sk.gsm._v1 import V1Transformer
 
@@ -20,6 +22,7 @@ __all__ = [
     "ECMResult",
     "GSMMixture",
     "ModelNeurons",
+    "SizeTuningRegressor",
     "V1Regressor",
     "V1Transformer",
     "annulus",
@@ -28,6 +31,7 @@ __all__ = [
     "equalize_contrast",
     "flankers",
     "grating",
+    "natural_suppression",
     "saliency_map",
     "size_tuning",
     "solve_ecm",

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from rofl_sk._reporting import progress, warn
+from rofl_sk._reporting import patient_progress, warn
 from rofl_sk._validation import check_memory, check_number, check_option
 from rofl_sk.gsm._batches import Batches, threaded_batches
 from rofl_sk.gsm._distribution import Parameters, e_step, infer, invert_all
@@ -199,13 +199,9 @@ def fit_mixture(
         starts = (
             [start] if start else _choose_starts(batches, layout, settings, earlier)
         )
-        with progress(
-            None,
-            "ECM",
-            bool(settings.verbose),
-            total=len(starts) * settings.max_iter,
-            unit="cycle",
-            delay=_QUIET_SECONDS if settings.verbose == "auto" else 0,
+        total = len(starts) * settings.max_iter
+        with patient_progress(
+            None, "ECM", settings.verbose, _QUIET_SECONDS, total=total, unit="cycle"
         ) as bar:
             solutions = [_run(batches, layout, s, settings, bar) for s in starts]
     best = max(solutions, key=lambda solution: solution.history[-1])

@@ -8,22 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._arrays import check_numeric
 from rofl_sk.gsm._displays import annulus, bar_display, flankers, grating
 from rofl_sk.gsm._filters import FILTER_DIAMETER
-from rofl_sk.gsm._neurons import ModelNeurons
+from rofl_sk.gsm._neurons import ModelNeurons, as_neuron_model
 from rofl_sk.gsm._v1 import V1Transformer
 
 Neurons = V1Transformer | ModelNeurons
 
 
 def _wavelength(neurons: Neurons) -> float:
-    if isinstance(neurons, ModelNeurons):
-        return neurons.filters.wavelength
-    check_is_fitted(neurons)
-    return neurons.filters_.wavelength
+    return as_neuron_model(neurons, "neurons").filters.wavelength
 
 
 def _levels(name: str, values: Iterable[float]) -> list[float]:

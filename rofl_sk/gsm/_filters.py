@@ -93,10 +93,15 @@ def apply_kernels(patches: np.ndarray, kernels: np.ndarray) -> np.ndarray:
     return contrast.reshape(-1, PATCH_SIZE**2) @ kernels.reshape(len(kernels), -1).T
 
 
+def middle_of(patches: np.ndarray) -> np.ndarray:
+    """Crop patches (n, height, width, ...) to their middle 21 x 21 pixels."""
+    top, left = ((side - PATCH_SIZE) // 2 for side in patches.shape[1:3])
+    return patches[:, top : top + PATCH_SIZE, left : left + PATCH_SIZE]
+
+
 def filter_patches(patches: np.ndarray, kernels: np.ndarray) -> np.ndarray:
     """Filter the middle of patches (n, height, width, channels) to (n, n_filters)."""
-    top, left = ((side - PATCH_SIZE) // 2 for side in patches.shape[1:3])
-    patches = patches[:, top : top + PATCH_SIZE, left : left + PATCH_SIZE]
+    patches = middle_of(patches)
     outputs = np.empty((len(patches), len(kernels)))
     for rows in gen_batches(len(patches), _PATCHES_PER_BATCH):
         outputs[rows] = apply_kernels(to_luminance(patches[rows]), kernels)

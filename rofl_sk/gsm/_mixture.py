@@ -39,6 +39,7 @@ from rofl_sk.gsm._layout import (
     make_layout,
     split_columns,
 )
+from rofl_sk.gsm._posterior import draw_gaussians
 from rofl_sk.gsm._saving import SavingMixin
 
 
@@ -62,8 +63,7 @@ class GSMMixture(
         components keep standing for orientations. It needs the columns of
         `CenterSurroundFilters`.
     mixer : {"flexible", "shared"}, default="flexible"
-        "shared" is the baseline: one component, with one mixer for all columns, which
-        is classical divisive normalisation.
+        "shared" is the baseline: a single GSM, with one mixer for all columns.
     solver : {"fixed-point", "cg"}, default="fixed-point"
         How a covariance is updated. "cg" is the published conjugate gradient.
         "fixed-point" reaches the same optimum much sooner.
@@ -206,6 +206,35 @@ class GSMMixture(
         check_is_fitted(self)
         return self._infer(X, len(self.noise_variance_)).estimates
 
+    def sample_gaussians(
+        self,
+        X: ArrayLike,
+        n_samples: int = 1,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> np.ndarray:
+        """Draw from the posterior of the Gaussian part, given filter outputs.
+
+        A draw picks a component, then each group's mixer, and divides the outputs by
+        it. The draws are exact and independent, and their mean is `estimate_gaussians`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            Filter outputs.
+        n_samples : int, default=1
+            The number of draws for each row.
+        random_state : int, RandomState instance or None, default=None
+            Seeds the draws.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_rows, n_features)
+            The centre's columns come first.
+        """
+        layout, parameters = self._model()
+        rows, rng = self._check_rows(X, reset=False), check_random_state(random_state)
+        return draw_gaussians(rows, layout, parameters, rows.shape[1], n_samples, rng)
+
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the posterior over components, (n_samples, n_components)."""
         return self._infer(X).posterior
@@ -309,7 +338,10 @@ class GSMMixture(
             raise ValueError(
                 "warm_start=True cannot go on after n_center or mixer has changed."
             )
-        return self._model()[1], getattr(self, "_reg_covar", self.reg_covar)
+        return self._model()[1], self._fitted_reg_covar()
+
+    def _fitted_reg_covar(self) -> float:
+        return getattr(self, "_reg_covar", self.reg_covar)
 
     def _store(self, solution: Solution, layout: Layout, n_center: int) -> None:
         self.weights_, covariances, self.noise_variance_ = solution.parameters
@@ -357,7 +389,7 @@ class GSMMixture(
         settings = {
             "attributes": {k: v for k, v in learned.items() if k not in arrays},
             "n_parameters": self._n_parameters,
-            "reg_covar": getattr(self, "_reg_covar", self.reg_covar),
+            "reg_covar": self._fitted_reg_covar(),
         }
         return settings, arrays
 

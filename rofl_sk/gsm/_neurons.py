@@ -1,23 +1,30 @@
-"""The model's neurons: filters and a fitted mixture, from pixels to responses."""
+"""What users ask of model neurons, and the neurons of a `GSMMixture`."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._images.checks import check_image
+from rofl_sk._angles import warn_if_radians
+from rofl_sk._arrays import check_numeric
+from rofl_sk._images.checks import check_image, check_range
 from rofl_sk._reporting import warn
+from rofl_sk.gsm._distribution import check_magnitude
 from rofl_sk.gsm._filters import (
     PATCH_SIZE,
     WAVELENGTH,
     CenterSurroundFilters,
+    check_patches,
     convolve_in_strips,
+    filter_patches,
 )
 from rofl_sk.gsm._layout import ORIENTATIONS
 from rofl_sk.gsm._mixture import GSMMixture
+from rofl_sk.gsm._neuron_model import NeuronModel
 from rofl_sk.gsm._wavelength import has_other_wavelength
 
 
@@ -33,23 +40,125 @@ def count_phases(mixture: GSMMixture) -> int:
     return sizes[0] // 36
 
 
-def largest_response_map(
-    image: ArrayLike, kernels: np.ndarray, respond: Callable[[np.ndarray], np.ndarray]
-) -> np.ndarray:
-    """Return the largest of the responses to the filter outputs at each pixel."""
-    grey = check_image(image, PATCH_SIZE)
-    largest = np.empty(grey.shape)
-    for rows, outputs in convolve_in_strips(grey, kernels):
-        largest[rows] = respond(outputs).max(axis=1).reshape(-1, grey.shape[1])
-    return largest
+def _check_patches(patches: ArrayLike) -> np.ndarray:
+    pixels = check_patches(patches)
+    check_range(pixels, "patches")
+    return pixels
 
 
-class ModelNeurons:
-    """Four model V1 neurons, tuned to 0°, 45°, 90° and 135° from vertical.
+class NeuronsMixin:
+    """The methods that `V1Transformer` and `ModelNeurons` have in common."""
 
-    A neuron's response is the length of the Gaussian estimates of its centre filters'
-    phases, in the units of the filter outputs. `V1Transformer` does the same in one
-    estimator, which saves its filters with its mixture.
+    def respond(
+        self, patches: ArrayLike, orientations: ArrayLike = ORIENTATIONS
+    ) -> np.ndarray:
+        """Return the responses of neurons that prefer any orientations.
+
+        Parameters
+        ----------
+        patches : array-like
+            As for `V1Transformer.transform`, of any size from 21 x 21.
+        orientations : array-like of shape (n_neurons,), default=(0, 45, 90, 135)
+            In degrees anticlockwise from vertical. A surround turns with its neuron.
+
+        Returns
+        -------
+        ndarray of shape (n_patches, n_neurons)
+        """
+        angles = check_numeric(
+            orientations, "orientations", ensure_2d=False, dtype=float
+        )
+        if angles.ndim != 1:
+            raise ValueError(f"orientations must be 1-D; got shape {angles.shape}.")
+        warn_if_radians(angles, "orientations")
+        return self._neuron_model().respond_at(_check_patches(patches), angles)
+
+    def coassignment(self, patches: ArrayLike) -> np.ndarray:
+        """Return the probability that the centre shares a mixer with each surround.
+
+        Parameters
+        ----------
+        patches : array-like
+            As for `respond`.
+
+        Returns
+        -------
+        ndarray of shape (n_patches, 4)
+            For the surround of each neuron's own orientation. It is always 1 for a
+            shared mixer, and 0 with no surround.
+        """
+        return self._neuron_model().view(_check_patches(patches)).coassignment
+
+    def sample_responses(
+        self,
+        patches: ArrayLike,
+        n_samples: int = 1,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> np.ndarray:
+        """Draw responses from the posterior, as a model of trial-to-trial variability.
+
+        Each is the length of a draw of a neuron's Gaussian variables, as in Festa,
+        Aschner, Davila, Kohn and Coen-Cagli (2021). Their mean is `respond`.
+
+        Parameters
+        ----------
+        patches : array-like
+            As for `respond`.
+        n_samples : int, default=1
+            The number of draws for each patch.
+        random_state : int, RandomState instance or None, default=None
+            Seeds the draws.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_patches, 4)
+        """
+        model = self._neuron_model()
+        outputs = filter_patches(_check_patches(patches), model.filters.kernels_)
+        rng = check_random_state(random_state)
+        return model.draw(check_magnitude(outputs), n_samples, rng)
+
+    def saliency(self, image: ArrayLike) -> np.ndarray:
+        """Return the largest of the four responses at each pixel.
+
+        To predict where people look in a photograph, use `saliency_map`.
+
+        Parameters
+        ----------
+        image : array-like of shape (height, width) or (height, width, channels)
+            As for `CenterSurroundFilters.transform_image`.
+
+        Returns
+        -------
+        ndarray of shape (height, width)
+        """
+        model, grey = self._neuron_model(), check_image(image, PATCH_SIZE)
+        largest = np.empty(grey.shape)
+        for rows, outputs in convolve_in_strips(grey, model.filters.kernels_):
+            responses = model.respond(check_magnitude(outputs))
+            largest[rows] = responses.max(axis=1).reshape(-1, grey.shape[1])
+        return largest
+
+    def _neuron_model(self) -> NeuronModel:
+        raise NotImplementedError
+
+
+def as_neuron_model(neurons: Any, name: str) -> NeuronModel:
+    """Return the model behind fitted neurons, which may be frozen."""
+    neurons = neurons.estimator if isinstance(neurons, FrozenEstimator) else neurons
+    if not isinstance(neurons, NeuronsMixin):
+        raise TypeError(
+            f"{name} must be a fitted V1Transformer or ModelNeurons; got {neurons!r}. "
+            "Wrap a GSMMixture in ModelNeurons."
+        )
+    return neurons._neuron_model()
+
+
+class ModelNeurons(NeuronsMixin):
+    """The neurons of `V1Transformer`, for a `GSMMixture` that you have fitted.
+
+    They prefer 0°, 45°, 90° and 135° from vertical. A response is the length of the
+    Gaussian estimates of a neuron's phases, in the units of the filter outputs.
 
     Parameters
     ----------
@@ -90,62 +199,8 @@ class ModelNeurons:
                 f"mixture was fitted on {mixture.n_features_in_}."
             )
 
-    def respond(self, patches: ArrayLike) -> np.ndarray:
-        """Return the four neurons' responses to the middle of each patch.
-
-        Parameters
-        ----------
-        patches : array-like
-            As for `CenterSurroundFilters.transform`, of any size from 21 x 21.
-
-        Returns
-        -------
-        ndarray of shape (n_patches, 4)
-        """
-        return self._respond(clone(self.filters).fit_transform(patches))
-
-    def coassignment(self, patches: ArrayLike) -> np.ndarray:
-        """Return the probability that the centre shares a mixer with each surround.
-
-        Parameters
-        ----------
-        patches : array-like
-            As for `respond`.
-
-        Returns
-        -------
-        ndarray of shape (n_patches, 4)
-            What a row lacks to 1 is the probability of independence. With
-            ``mixer="shared"`` every entry is 1.
-        """
-        outputs = clone(self.filters).fit_transform(patches)
-        posterior = self.mixture.predict_proba(self._as_fitted(outputs))
-        return posterior[:, : len(ORIENTATIONS)] * np.ones(len(ORIENTATIONS))
-
-    def saliency(self, image: ArrayLike) -> np.ndarray:
-        """Return the largest of the four responses at each pixel.
-
-        The filters see detail a few pixels across. To predict where people look in a
-        photograph, use `saliency_map`.
-
-        Parameters
-        ----------
-        image : array-like of shape (height, width) or (height, width, channels)
-            As for `CenterSurroundFilters.transform_image`.
-
-        Returns
-        -------
-        ndarray of shape (height, width)
-        """
-        return largest_response_map(image, self.filters.kernels_, self._respond)
-
-    def _as_fitted(self, outputs: ArrayLike) -> ArrayLike:
-        """Name the columns if, and only if, the mixture was fitted with names."""
-        names = getattr(self.mixture, "feature_names_in_", None)
-        rows = np.asarray(outputs)
-        return rows if names is None else pd.DataFrame(rows, columns=names)
-
-    def _respond(self, outputs: ArrayLike) -> np.ndarray:
-        estimates = np.asarray(self.mixture.transform(self._as_fitted(outputs)))
-        by_neuron = estimates.reshape(len(estimates), len(ORIENTATIONS), -1)
-        return np.linalg.norm(by_neuron, axis=2)
+    def _neuron_model(self) -> NeuronModel:
+        layout, parameters = self.mixture._model()
+        return NeuronModel(
+            self.filters, layout, parameters, self.mixture._fitted_reg_covar()
+        )

@@ -121,7 +121,7 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         rates = np.empty((len(images), len(self.gain_)))
         for neurons, patches in self._fields_of(images):
             angles = np.nan_to_num(self.orientation_[neurons])
-            rates[:, neurons] = self.model_._respond_at(patches, angles)
+            rates[:, neurons] = self.model_._neuron_model().respond_at(patches, angles)
         rates = self.baseline_ + self.gain_ * rates
         return rates[:, 0] if self._is_single else rates
 
@@ -165,7 +165,7 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         self._fields = self._check_fields(counts.means.shape[1])
         tunings = np.empty((len(self._fields), len(Tuning._fields)))
         for neurons, patches in self._fields_of(images):
-            responses = self.model_._respond_at(patches, angles)
+            responses = self.model_._neuron_model().respond_at(patches, angles)
             for neuron in neurons:
                 own = Counts(*(part[:, neuron] for part in counts))
                 tunings[neuron] = fit_tuning(responses, own)

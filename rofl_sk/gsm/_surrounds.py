@@ -1,14 +1,12 @@
 """Four kinds of surround for a V1 neuron, each a mixture over the filters' outputs."""
 
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
-from rofl_sk.gsm._distribution import Parameters, infer_rows
+from rofl_sk.gsm._distribution import Parameters
 from rofl_sk.gsm._ecm import Settings, Solution, fit_mixture
 from rofl_sk.gsm._layout import (
-    ORIENTATIONS,
     Layout,
     make_layout,
     neuron_layout,
@@ -21,13 +19,6 @@ SURROUNDS = ("binary", "flexible", "shared", "none")
 # centre's makes a lone centre respond about equally in both components, so that no
 # response jumps with the posterior. The surround's leaves strong surrounds to sharing.
 _CENTER_ALONE, _SURROUND_ALONE = 1.75, 0.4
-
-
-class Activity(NamedTuple):
-    """What the four neurons make of some patches; each is (n_patches, 4)."""
-
-    responses: np.ndarray
-    coassignment: np.ndarray
 
 
 @cache
@@ -55,18 +46,3 @@ def fit_surround(outputs: np.ndarray, surround: str, settings: Settings) -> Solu
     start = Parameters(np.full(2, 0.5), covariances, noise)
     priors = fit_mixture(rows, layout._replace(ties=[]), settings, start=start)
     return priors._replace(converged=shared.converged and priors.converged)
-
-
-def activate(outputs: np.ndarray, surround: str, parameters: Parameters) -> Activity:
-    """Return the neurons' activity for filter outputs (n_patches, n_filters)."""
-    n_phases, n_neurons = outputs.shape[1] // 36, len(ORIENTATIONS)
-    layout = surround_layout(surround, n_phases)
-    if surround == "flexible":
-        found = infer_rows(outputs, layout, parameters, n_neurons * n_phases)
-        sharing = found.posterior[:, :n_neurons]
-    else:
-        rows = neuron_rows(outputs, len(parameters.noise))
-        found = infer_rows(rows, layout, parameters, n_phases)
-        sharing = found.posterior[:, 0].reshape(-1, n_neurons) * (surround != "none")
-    by_neuron = found.estimates.reshape(-1, n_neurons, n_phases)
-    return Activity(np.linalg.norm(by_neuron, axis=2), sharing)

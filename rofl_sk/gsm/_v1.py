@@ -5,40 +5,36 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags, gen_batches
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._angles import warn_if_radians
-from rofl_sk._arrays import check_numeric
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._images.checks import check_range
-from rofl_sk._validation import PlainParamsMixin, check_option
+from rofl_sk._validation import PlainParamsMixin, check_number, check_option
 from rofl_sk.gsm._distribution import Parameters, check_magnitude, check_parameters
 from rofl_sk.gsm._ecm import Settings
 from rofl_sk.gsm._filters import (
     WAVELENGTH,
     CenterSurroundFilters,
     check_fitted_patches,
-    check_patches,
     filter_patches,
-    make_kernels,
 )
 from rofl_sk.gsm._layout import ORIENTATIONS
-from rofl_sk.gsm._neurons import largest_response_map
+from rofl_sk.gsm._neuron_model import NeuronModel
+from rofl_sk.gsm._neurons import NeuronsMixin
 from rofl_sk.gsm._saving import SavingMixin
 from rofl_sk.gsm._surrounds import (
     SURROUNDS,
-    Activity,
-    activate,
     fit_surround,
     surround_layout,
 )
 
-_PATCHES_PER_BATCH = 32_768
 _PLAIN_ATTRIBUTES = ("surround_", "n_features_in_", "n_iter_", "converged_")
 
 
-class V1Transformer(SavingMixin, PlainParamsMixin, TransformerMixin, BaseEstimator):
+class V1Transformer(
+    NeuronsMixin, SavingMixin, PlainParamsMixin, TransformerMixin, BaseEstimator
+):
     """Turn image patches into the responses of four model V1 neurons.
 
     The neurons prefer 0°, 45°, 90° and 135° anticlockwise from vertical, and are turned
@@ -55,6 +51,11 @@ class V1Transformer(SavingMixin, PlainParamsMixin, TransformerMixin, BaseEstimat
         surround of its own orientation. "none": nothing. "binary" does not learn its
         independent component's covariances, but fixes them at multiples of the shared
         one's, which were chosen to give suppression that is tuned to orientation.
+    surround_strength : float, default=1
+        How much the neurons weigh their surround as evidence of contrast. The prior
+        standard deviation of its Gaussian is the learned one over this, so 0 gives no
+        suppression, and large values nearly silence a neuron. `fit` does not use it, so
+        ``set_params`` changes a fitted model.
     wavelength : float, default=3.5
         The filters' period in pixels, above 2.
     n_phases : {1, 2}, default=2
@@ -106,11 +107,13 @@ class V1Transformer(SavingMixin, PlainParamsMixin, TransformerMixin, BaseEstimat
 
     _kind = "V1Transformer"
     patch_shape_: tuple[int, ...]
+    surround_strength: float = 1.0  # for pickles that have none
 
     def __init__(
         self,
         surround: str = "binary",
         *,
+        surround_strength: float = 1.0,
         wavelength: float = WAVELENGTH,
         n_phases: int = 2,
         reg_covar: float = 0.05,
@@ -120,6 +123,7 @@ class V1Transformer(SavingMixin, PlainParamsMixin, TransformerMixin, BaseEstimat
         verbose: int | str = "auto",
     ) -> None:
         self.surround = surround
+        self.surround_strength = surround_strength
         self.wavelength = wavelength
         self.n_phases = n_phases
         self.reg_covar = reg_covar
@@ -147,6 +151,7 @@ class V1Transformer(SavingMixin, PlainParamsMixin, TransformerMixin, BaseEstimat
         shared = self.get_params().keys() & Settings._fields
         settings = Settings(**{name: getattr(self, name) for name in shared})
         settings.check()
+        self._strength()
         self._leave_pretrained()
         patches = self._check_patches(X, reset=True)
         check_range(patches, "X")
@@ -180,70 +185,7 @@ class V1Transformer(SavingMixin, PlainParamsMixin, TransformerMixin, BaseEstimat
         check_is_fitted(self)
         patches = self._check_patches(X, reset=False)
         check_range(patches, "X")
-        return self._activate(patches).responses
-
-    def respond(
-        self, patches: ArrayLike, orientations: ArrayLike = ORIENTATIONS
-    ) -> np.ndarray:
-        """Return the responses of neurons that prefer any orientations.
-
-        Parameters
-        ----------
-        patches : array-like
-            As for `transform`, of any size from 21 x 21.
-        orientations : array-like of shape (n_neurons,), default=(0, 45, 90, 135)
-            In degrees anticlockwise from vertical. A surround turns with its neuron.
-
-        Returns
-        -------
-        ndarray of shape (n_patches, n_neurons)
-        """
-        check_is_fitted(self)
-        angles = check_numeric(
-            orientations, "orientations", ensure_2d=False, dtype=float
-        )
-        if angles.ndim != 1:
-            raise ValueError(f"orientations must be 1-D; got shape {angles.shape}.")
-        warn_if_radians(angles, "orientations")
-        pixels = check_patches(patches)
-        check_range(pixels, "patches")
-        return self._respond_at(pixels, angles)
-
-    def coassignment(self, patches: ArrayLike) -> np.ndarray:
-        """Return the probability that the centre shares a mixer with each surround.
-
-        Parameters
-        ----------
-        patches : array-like
-            As for `respond`.
-
-        Returns
-        -------
-        ndarray of shape (n_patches, 4)
-            For the surround of each neuron's own orientation. It is always 1 for
-            "shared", and 0 for "none".
-        """
-        check_is_fitted(self)
-        pixels = check_patches(patches)
-        check_range(pixels, "patches")
-        return self._activate(pixels).coassignment
-
-    def saliency(self, image: ArrayLike) -> np.ndarray:
-        """Return the largest of the four responses at each pixel.
-
-        To predict where people look in a photograph, use `saliency_map`.
-
-        Parameters
-        ----------
-        image : array-like of shape (height, width) or (height, width, channels)
-            As for `CenterSurroundFilters.transform_image`.
-
-        Returns
-        -------
-        ndarray of shape (height, width)
-        """
-        check_is_fitted(self)
-        return largest_response_map(image, self.filters_.kernels_, self._respond)
+        return self._neuron_model().view(patches).responses
 
     def get_feature_names_out(
         self, input_features: ArrayLike | None = None
@@ -286,30 +228,15 @@ class V1Transformer(SavingMixin, PlainParamsMixin, TransformerMixin, BaseEstimat
     def _parameters(self) -> Parameters:
         return Parameters(self.weights_, self.covariances_, self.noise_variance_)
 
-    def _respond(self, outputs: np.ndarray) -> np.ndarray:
-        return activate(outputs, self.surround_, self._parameters()).responses
+    def _neuron_model(self) -> NeuronModel:
+        check_is_fitted(self)
+        layout = surround_layout(self.surround_, self.filters_.n_phases)
+        return NeuronModel(
+            self.filters_, layout, self._parameters(), self.reg_covar, self._strength()
+        )
 
-    def _activate(self, patches: np.ndarray, turn: float = 0.0) -> Activity:
-        kernels = self.filters_.kernels_
-        if turn:
-            kernels = make_kernels(
-                self.filters_.n_phases, self.filters_.wavelength, turn
-            )
-        activity = np.empty((2, len(patches), len(ORIENTATIONS)))
-        for rows in gen_batches(len(patches), _PATCHES_PER_BATCH):
-            outputs = check_magnitude(filter_patches(patches[rows], kernels))
-            activity[:, rows] = activate(outputs, self.surround_, self._parameters())
-        return Activity(*activity)
-
-    def _respond_at(self, patches: np.ndarray, angles: np.ndarray) -> np.ndarray:
-        """Turn the filters once for all the angles that are multiples of 45° apart."""
-        neurons, turns = np.divmod(angles, ORIENTATIONS[1])
-        neurons = (neurons % len(ORIENTATIONS)).astype(np.intp)
-        responses = np.empty((len(patches), len(angles)))
-        for turn in np.unique(turns):
-            found = self._activate(patches, turn).responses
-            responses[:, turns == turn] = found[:, neurons[turns == turn]]
-        return responses
+    def _strength(self) -> float:
+        return check_number(self.surround_strength, "surround_strength", 0, 1e6)
 
     def _to_file(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         settings = {name: getattr(self, name) for name in _PLAIN_ATTRIBUTES}

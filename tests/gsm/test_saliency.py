@@ -4,9 +4,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 from skimage import data
+from sklearn.frozen import FrozenEstimator
 
-from rofl_sk.gsm import bar_display, saliency_map
+from rofl_sk.datasets import read_image, sample_patches
+from rofl_sk.gsm import (
+    GSMMixture,
+    ModelNeurons,
+    V1Transformer,
+    bar_display,
+    saliency_map,
+)
 from rofl_sk.gsm._saliency import map_responses
 
 ROWS, COLUMNS = np.indices((9, 9))
@@ -37,7 +46,8 @@ def test_the_classical_targets_stand_out(name, spacing):
 
 def test_it_is_the_mixture_that_makes_a_bar_pop_out():
     def without_mixture(image):
-        return map_responses(image, lambda x: np.hypot(x[:, 0:8:2], x[:, 1:8:2]))
+        model = V1Transformer.from_pretrained()._neuron_model()
+        return map_responses(image, model, lambda x: np.hypot(x[:, 0:8:2], x[:, 1:8:2]))
 
     assert not ODD.flat[by_bar(without_mixture, 90 * ODD, 12).argmax()]
 
@@ -66,6 +76,35 @@ def test_the_form_of_a_picture_does_not_matter():
     assert_allclose(saliency_map(grey.T), expected.T, atol=0.02)  # no mirror is tied
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_file_keeps_its_colour_or_there_is_a_warning(tmp_path):
+    rgb, path = data.astronaut()[::8, ::8], tmp_path / "rgb.png"
+    Image.fromarray(rgb).save(path)
+    for form in path, str(path), read_image(path, color=True):
+        assert_allclose(saliency_map(form), saliency_map(rgb), atol=1e-6)
+    for grey in read_image(path), read_image(path)[5:]:
+        with pytest.warns(UserWarning, match="color=True"):
+            saliency_map(grey)
+    saliency_map(read_image(path, color=False))
+    Image.fromarray(rgb[..., [0, 0, 0]]).save(path)
+    saliency_map(read_image(path))
+
+
+def test_the_users_own_neurons_make_the_map():
+    patches = sample_patches([data.camera()], 1000, random_state=0)
+    own = V1Transformer(wavelength=4, n_phases=1, random_state=0).fit(patches)
+    for model in own, FrozenEstimator(own), ModelNeurons(GSMMixture.from_pretrained()):
+        bars = by_bar(lambda x, m=model: saliency_map(x, m), 90 * ODD, 6)
+        assert ODD.flat[bars.argmax()]
+        assert abs(bars - by_bar(saliency_map, 90 * ODD, 6)).max() > 0.01
+    plain = V1Transformer.from_pretrained("none")
+    assert_array_equal(
+        saliency_map(patches[0], "none"), saliency_map(patches[0], plain)
+    )
+    with pytest.raises(TypeError, match="Wrap a GSMMixture"):
+        saliency_map(patches[0], GSMMixture.from_pretrained())
+
+
 def test_resolution_hardly_matters():
     image = data.astronaut()
     large, small = saliency_map(image)[::2, ::2], saliency_map(image[::2, ::2])
@@ -88,7 +127,7 @@ def test_any_size_works_and_a_uniform_picture_is_zero(shape):
         (np.zeros((0, 4)), "too small"),
         (np.full((4, 4), np.nan), "NaN"),
         (np.ma.masked_equal(np.eye(4), 1), "masked"),
-        ("cat.png", "read_image"),
+        ("cat.gif", "suffix"),
     ],
 )
 def test_bad_pictures_are_named(image, message):
@@ -102,7 +141,7 @@ def test_it_predicts_fixations_better_than_the_spectral_residual(data_dir, monke
     script = runpy.run_path(str(benchmarks / "gsm_saliency.py"))
     images, fixations = script["read_half"](data_dir / "fixations_osie", "design", 10)
     ours, theirs = (
-        script["shuffled_aucs"](make_map, images, fixations).mean()
+        script["score"](make_map, images, fixations)["shuffled_auc"].mean()
         for make_map in (saliency_map, script["spectral_residual"])
     )
     assert ours > theirs > 0.65
