@@ -3,14 +3,13 @@
     python benchmarks/natural_pretrained.py [--model FILE] [--minutes N]
 
 It needs 4 GB. Run again after an interruption, it goes on from its checkpoint.
-`natural.py` scores the result.
+`natural_causes.py`, `real_flow.py` and `neurons.py` score the result.
 """
 
 import argparse
 from pathlib import Path
 
 from _corpus import draw_corpus
-from _restarts import RestartGround
 
 from rofl_sk import CNVAETransformer
 
@@ -28,7 +27,6 @@ def main():
         architecture="general",
         max_time=60 * args.minutes,
         checkpoint_dir=ROOT / "output" / "checkpoints",
-        callbacks=[RestartGround(X)],
         random_state=0,
         verbose=1,
     )

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _HISTORY_LABELS = {
     "endpoint_error": "endpoint error (rad/s)",
+    "absolute_error": "mean absolute error",
     "loss": "loss",
     "kl": "KL (nats per scene)",
     "kl_groups": "KL (nats per scene)",
@@ -32,13 +33,16 @@ def plot_training_curves(
 ) -> "Axes":
     """Draw one quantity from a VAE's training history against the epoch.
 
+    If the fit had a `validation_fraction`, the held-out curve is drawn too.
+
     Parameters
     ----------
     history : DataFrame
         A fitted model's ``history_``.
     quantity : str, default="endpoint_error"
         One of "endpoint_error", "loss", "kl", "active_latents", "beta" and "lr", or
-        "kl_groups" for one curve for each latent group.
+        "kl_groups" for one curve for each latent group. Samples that are not flow have
+        "absolute_error" in place of the first, which is then drawn by default.
     ax : matplotlib Axes, default=None
         Where to draw. By default, in a new figure.
 
@@ -56,6 +60,8 @@ def plot_training_curves(
     'KL (nats per scene)'
     """
     check_option(quantity, "quantity", list(_HISTORY_LABELS))
+    if quantity == "endpoint_error" and "absolute_error" in history:
+        quantity = "absolute_error"
     by_group = quantity == "kl_groups"
     curves = history.filter(regex=r"^kl_group_\d+$" if by_group else f"^{quantity}$")
     if curves.empty:
@@ -70,7 +76,13 @@ def plot_training_curves(
         plot_family(ax, history["epoch"], curves.to_numpy(), groups, "group")
         ax.set_yscale("symlog", linthresh=0.1)
     else:
-        ax.plot(history["epoch"], curves[quantity], ".-")
+        ax.plot(history["epoch"], curves[quantity], ".-", label="training")
+    if f"validation_{quantity}" in history:
+        held_out = history[f"validation_{quantity}"].astype(np.float64)
+        annealed = quantity == "loss" and "kl" in history
+        label = "validation, at the full β" if annealed else "validation"
+        ax.plot(history["epoch"], held_out, ".-", label=label)
+        ax.legend()
     ax.locator_params("x", integer=True)
     ax.set(xlabel="epoch", ylabel=_HISTORY_LABELS[quantity])
     return ax

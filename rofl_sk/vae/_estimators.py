@@ -72,6 +72,10 @@ class CNVAETransformer(BaseVAE):
     architecture_params : dict, default=None
         Keywords for the network's constructor, as numbers, strings and lists. The
         published network's widths, groups and latents are in :doc:`/guide/published`.
+    validation_fraction : float, default=None
+        The share of `X` that `fit` and `fine_tune` hold out, and measure after each
+        epoch. These are the last rows, since a video's neighbouring frames are alike:
+        shuffle `X` if it is sorted by kind. They play no part in training.
 
     Attributes
     ----------
@@ -85,7 +89,8 @@ class CNVAETransformer(BaseVAE):
     history_ : DataFrame
         One row an epoch: `epoch`, `steps`, `seconds`, the last step's `beta` and
         `lr`, the mean `loss`, `endpoint_error` (per pixel), `kl` and `kl_group_0`
-        onwards, and `active_latents`.
+        onwards, and `active_latents`. `validation_fraction` adds `validation_loss`,
+        which always has the full β, `validation_endpoint_error` and `validation_kl`.
     n_features_in_ : int
         ``2 * size * size``.
     feature_names_in_ : ndarray of shape (n_features_in_,)

@@ -29,7 +29,8 @@ class TrainableAutoencoder(PretrainedMixin, AutoencoderSettings):
     _column_labels: pd.Index | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"architecture_params": None} | state)
+        added = {"architecture_params": None, "validation_fraction": None}
+        super().__setstate__(added | state)
         if "architecture_params" not in state and "net_" in state:  # of format 1's time
             self._adopt(self.net_)
             self._column_labels = labels_from_json(
@@ -56,9 +57,9 @@ class TrainableAutoencoder(PretrainedMixin, AutoencoderSettings):
 
         The schedule has no end: β is annealed as in a default `fit`, and the
         learning rate falls as an inverse square root. After `fit` or `load` it warms
-        up again, to a fifth of `lr`. `max_epochs`, `max_time` and `checkpoint_dir`
-        play no part. On a new model, the first call sets the fast network's front
-        end for good, so give it 2,000 fields or more.
+        up again, to a fifth of `lr`. `max_epochs`, `max_time`, `checkpoint_dir` and
+        `validation_fraction` play no part. On a new model, the first call sets the
+        fast network's front end for good, so give it 2,000 fields or more.
         """
         if not hasattr(self, "net_"):
             return self._fit_anew(X, endless=True)

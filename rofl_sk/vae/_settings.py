@@ -1,6 +1,7 @@
 """The estimators' constructors. `CNVAETransformer` explains the settings."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -8,6 +9,7 @@ from sklearn.base import BaseEstimator
 from rofl_sk._paths import PathLike
 from rofl_sk._validation import PlainParamsMixin
 from rofl_sk.vae.networks import Architecture
+from rofl_sk.vae.training._tensorboard import without_writers
 
 RandomState = int | np.random.RandomState | None
 
@@ -32,6 +34,7 @@ class AutoencoderSettings(PlainParamsMixin, BaseEstimator):
         random_state: RandomState = None,
         verbose: int = 0,
         architecture_params: dict[str, Any] | None = None,
+        validation_fraction: float | None = None,
     ) -> None:
         self.architecture = architecture
         self.max_epochs = max_epochs
@@ -47,6 +50,17 @@ class AutoencoderSettings(PlainParamsMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
         self.architecture_params = architecture_params
+        self.validation_fraction = validation_fraction
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"callbacks": without_writers(self.callbacks)}
+
+    def __sklearn_clone__(self) -> Self:
+        bare = copy(self)
+        bare.callbacks = None
+        twin = BaseEstimator.__sklearn_clone__(bare)
+        twin.callbacks = without_writers(self.callbacks, cloned=True)
+        return twin
 
 
 class VAESettings(AutoencoderSettings):
@@ -70,6 +84,7 @@ class VAESettings(AutoencoderSettings):
         random_state: RandomState = None,
         verbose: int = 0,
         architecture_params: dict[str, Any] | None = None,
+        validation_fraction: float | None = None,
     ) -> None:
         self.beta = beta
         super().__init__(
@@ -87,4 +102,5 @@ class VAESettings(AutoencoderSettings):
             random_state=random_state,
             verbose=verbose,
             architecture_params=architecture_params,
+            validation_fraction=validation_fraction,
         )

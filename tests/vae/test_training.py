@@ -218,7 +218,7 @@ def test_a_longer_default_fit_of_format_1_is_mentioned(X, tmp_path):
     name = _checkpoint._format_1_names(settings, blueprint, longer, data)[0]
     (tmp_path / f"checkpoint-{name}.safetensors").touch()
     with pytest.warns(UserWarning, match="max_epochs=125"):
-        _checkpoint.find_checkpoint(settings, blueprint, plan, fields, None)
+        _checkpoint.find_checkpoint(settings, blueprint, plan, fields, None, None)
 
 
 def test_the_folder_of_checkpoints_may_be_under_home(X, quick, tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ def _midpoint(net: VAENet) -> float:
     return net.clock_.progress + net.step_size / 2
 
 
-def _error_name(net: VAENet) -> str:
+def error_name(net: VAENet) -> str:
     return "endpoint_error" if net.blueprint_.takes_flow else "absolute_error"
 
 
@@ -124,7 +124,7 @@ class EpochSummary(Callback):
         if net.plan_.distributed:
             dist.all_reduce(sums)
         means = sums.cpu() / (net.history[-1, "steps"] * net.plan_.n_ranks)
-        row = {"loss": means[0].item(), _error_name(net): means[1].item()}
+        row = {"loss": means[0].item(), error_name(net): means[1].item()}
         if net.plan_.beta is not None:
             kl = net.running_["latent_kl"] = means[2:]
             row |= {
@@ -154,7 +154,7 @@ class ProgressBar(Callback):
         self.bar_.update(100 * min(net.clock_.progress, 1) - self.bar_.n)
 
     def on_epoch_end(self, net: VAENet, **kwargs: Any) -> None:
-        shown = {name: net.history[-1, name] for name in ("epoch", _error_name(net))}
+        shown = {name: net.history[-1, name] for name in ("epoch", error_name(net))}
         self.bar_.set_postfix(shown, refresh=False)
 
     def on_train_end(self, net: VAENet, **kwargs: Any) -> None:

@@ -108,6 +108,7 @@ def find_checkpoint(
     blueprint: Blueprint,
     plan: Plan,
     fields: Fields,
+    held_out: Fields | None,
     previous: VAENet | None,
 ) -> Path:
     """Name the file for all that was asked for, and for nothing about the machine."""
@@ -120,11 +121,13 @@ def find_checkpoint(
         data,
         None if seed is None else check_random_state(seed).get_state(),
     ]
+    if held_out:
+        run.append([len(held_out), held_out.checksum()])
     digest = hashlib.sha256(json.dumps(as_json(run, str)).encode())
     for weights in export_net(previous)[1].values() if previous else []:
         digest.update(weights.tobytes())
     names = [digest.hexdigest()[:32]]
-    if not (previous or settings["architecture_params"]):
+    if not (previous or held_out or settings["architecture_params"]):
         names += _format_1_names(settings, blueprint, plan, data)
     folder = as_path(settings["checkpoint_dir"])
     paths = [_file(folder, name) for name in names]

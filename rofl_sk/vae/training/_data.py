@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,28 @@ class Fields:
     ) -> Tensor:
         """Return these rows as float32 of shape (n, *self.shape)."""
         return to_tensor(self.array[rows], device).view(-1, *self.shape)
+
+    def _part(self, rows: slice) -> "Fields":
+        part = copy(self)
+        part.array, part._resident = self.array[rows], None
+        return part
+
+    def spread(self, n: int) -> "Fields":
+        """Return a view of up to `n` evenly spaced samples."""
+        return self._part(slice(None, None, -(-len(self) // n)))
+
+    def hold_out(self, fraction: float) -> tuple["Fields", "Fields"]:
+        """Return views of the first samples, and of the last `fraction` of them.
+
+        Neighbouring frames of a video are alike, so a random split would flatter.
+        """
+        n_kept = len(self) - max(1, round(fraction * len(self)))
+        if n_kept < 1:
+            raise ValueError(
+                f"validation_fraction={fraction:g} leaves none of the {len(self)} "
+                "samples to train on. Lower it, or give more samples."
+            )
+        return self._part(slice(n_kept)), self._part(slice(n_kept, None))
 
     def checksum(self) -> int:
         crc = 0

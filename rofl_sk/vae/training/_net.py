@@ -102,14 +102,20 @@ class VAENet(NeuralNet):
         self.__dict__.update(vars(self.trainer_(X, endless=True, previous=self)))
         return self
 
-    def train(self, fields: Fields, plan: Plan, callbacks: list[Any]) -> None:
+    def train(
+        self,
+        fields: Fields,
+        plan: Plan,
+        callbacks: list[Any],
+        held_out: Fields | None = None,
+    ) -> None:
         """Run `plan`. Unlike skorch's ``partial_fit``, let Ctrl-C through."""
         self.plan_ = plan
         self._prepare(plan.device, plan.bfloat16, callbacks)
         self.module_.train()._noiseless = plan.beta is None
         try:
             self.notify("on_train_begin", X=fields, y=None)
-            self.fit_loop(fields)
+            self.fit_loop(fields, held_out=held_out)
         finally:
             self.notify("on_train_end", X=fields, y=None)
         self._prepare(CPU, False, [])
@@ -183,14 +189,19 @@ class VAENet(NeuralNet):
     def _finished(self) -> bool:
         return not self.plan_.endless and self.clock_.progress >= 1
 
-    def fit_loop(self, X: Fields, *args: Any, **kwargs: Any) -> Self:
+    def fit_loop(
+        self, X: Fields, *args: Any, held_out: Fields | None = None, **kwargs: Any
+    ) -> Self:
         plan, clock = self.plan_, self.clock_
         start = time.perf_counter() - clock.seconds
         if fits_on_gpu(4 * X.array.size, plan.device):
             X.keep_on(plan.device)
         compute = Step(self.module_, self.criterion_, plan)
         feed = Feed(X, self.module_, plan, clock.seed)
-        datasets = {"dataset_train": X.array, "dataset_valid": None}
+        datasets = {
+            "dataset_train": X.array,
+            "dataset_valid": held_out and held_out.array,
+        }
         while clock.batch or not self._finished():
             if not clock.batch:
                 self.notify("on_epoch_begin", **datasets)

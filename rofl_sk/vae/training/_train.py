@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from rofl_sk._reporting import warn
+from rofl_sk._validation import check_number
 from rofl_sk.vae.networks import FAMILIES, find_family, make_blueprint
 from rofl_sk.vae.networks._family import Blueprint, seeded
 from rofl_sk.vae.training import _callbacks, _hardware, _speeds
@@ -20,7 +21,9 @@ from rofl_sk.vae.training._contract import check_network
 from rofl_sk.vae.training._data import Fields
 from rofl_sk.vae.training._net import VAENet, make_net
 from rofl_sk.vae.training._plan import Plan, Settings, make_plan
+from rofl_sk.vae.training._restarts import GroundRestart
 from rofl_sk.vae.training._user_callbacks import guard_callbacks
+from rofl_sk.vae.training._validation import BeforeAndAfter, HeldOutLoss, judge
 
 
 def private_random_state(seed: Any) -> np.random.RandomState:
@@ -28,8 +31,24 @@ def private_random_state(seed: Any) -> np.random.RandomState:
     return np.random.RandomState() if seed is None else check_random_state(seed)
 
 
+def _split(
+    settings: Settings, fields: Fields, endless: bool
+) -> tuple[Fields, Fields | None]:
+    """Return the samples to train on, and those that are held out."""
+    fraction = settings.get("validation_fraction")  # older pickles lack it
+    if fraction is not None:
+        fraction = check_number(fraction, "validation_fraction", 0, 1)
+    return fields.hold_out(fraction) if fraction and not endless else (fields, None)
+
+
 def _make_callbacks(
-    settings: Settings, blueprint: Blueprint, plan: Plan, checkpoint: Path | None
+    settings: Settings,
+    blueprint: Blueprint,
+    plan: Plan,
+    fields: Fields,
+    held_out: Fields | None,
+    checkpoint: Path | None,
+    tuning: bool,
 ) -> list[Any]:
     callbacks: list[Any] = [
         _callbacks.KLAnnealing(),
@@ -38,6 +57,12 @@ def _make_callbacks(
         _callbacks.DivergenceGuard(),
         _callbacks.EpochSummary(),
     ]
+    if not (plan.endless or tuning):
+        callbacks.append(GroundRestart(fields))
+    if held_out:
+        callbacks.append(HeldOutLoss(held_out))
+    if not plan.endless:
+        callbacks.append(BeforeAndAfter(held_out or fields))
     if plan.rank == 0 and not plan.endless:
         if checkpoint:
             callbacks.append(Checkpoint(checkpoint))
@@ -45,7 +70,7 @@ def _make_callbacks(
             callbacks.append(_callbacks.ProgressBar())
         if plan.device.type == "cpu" and blueprint.family.slow_on_cpu:
             callbacks.append(_callbacks.TimeEstimate(bool(settings["verbose"])))
-    return callbacks + guard_callbacks(settings["callbacks"] or [])
+    return callbacks + guard_callbacks(settings, plan)
 
 
 def _choose_blueprint(
@@ -103,7 +128,7 @@ def _note_speeds(
 
 
 def _check_latents(net: VAENet, plan: Plan) -> None:
-    if not plan.endless and net.history[-1].get("active_latents") == 0:
+    if net.history[-1].get("active_latents") == 0:
         target = " to a mean speed near 0.2" if net.blueprint_.takes_flow else ""
         warn(
             f"No latent is active: none has a KL above {_callbacks.ACTIVE_KL} nats "
@@ -133,6 +158,7 @@ def train(
     else:
         chosen = find_family(settings["architecture"], latents)
         fields = Fields(X, takes_flow=chosen._takes_flow(latents))
+    fields, held_out = _split(settings, fields, endless)
     blueprint = _choose_blueprint(settings, latents, fields.size, previous)
     family, tuning = blueprint.family, previous is not None and not endless
     recipe = family.recipe
@@ -146,8 +172,12 @@ def train(
     )
     checkpoint = None
     if settings["checkpoint_dir"] is not None and not endless:
-        checkpoint = find_checkpoint(settings, blueprint, plan, fields, previous)
-    callbacks = _make_callbacks(settings, blueprint, plan, checkpoint)
+        checkpoint = find_checkpoint(
+            settings, blueprint, plan, fields, held_out, previous
+        )
+    callbacks = _make_callbacks(
+        settings, blueprint, plan, fields, held_out, checkpoint, tuning
+    )
     with (
         _hardware.use_threads(family.threads),
         _hardware.own_modes(plan.device, training=True),
@@ -163,6 +193,8 @@ def train(
         if family.name not in FAMILIES:
             check_network(net.module_, fields)
         if trains:
-            net.train(fields, plan, callbacks)
+            net.train(fields, plan, callbacks, held_out)
+        if trains and not endless:
+            judge(net, held_out is not None)
             _check_latents(net, plan)
     return net

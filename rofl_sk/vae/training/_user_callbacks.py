@@ -6,6 +6,8 @@ from typing import Any
 from skorch import callbacks as stock
 
 from rofl_sk._reporting import warn
+from rofl_sk.vae.training._plan import Plan, Settings
+from rofl_sk.vae.training._tensorboard import with_writer
 
 _BUILT_IN = "the schedule is built in. Use max_epochs, max_time, lr or verbose"
 _NO_BATCHES = "the history has no rows for single batches. Use EpochScoring"
@@ -20,16 +22,17 @@ _REFUSED = {
 }
 
 
-def _objection(callback: stock.Callback, earlier: list[stock.Callback]) -> str | None:
+def _objection(
+    callback: stock.Callback, earlier: list[stock.Callback], validates: bool
+) -> str | None:
     """Say why `callback` cannot work after the `earlier` ones, and what to do."""
     if isinstance(callback, stock.EpochScoring):
         home = getattr(callback.scoring, "__module__", None) or ""
         needs_y = not callable(callback.scoring) or home.startswith("sklearn.")
-        if needs_y or not callback.on_train:
-            return (
-                "training has no y and no validation set. Give it on_train=True and a "
-                "function of (net, X, y=None), which may use held-out data of its own"
-            )
+        if needs_y:
+            return "training has no y. Give it a function of (net, X, y=None)"
+        if not (callback.on_train or validates):
+            return "nothing is held out. Set validation_fraction, or on_train=True"
     if isinstance(callback, stock.Checkpoint):
         if callback.load_best:
             return "load_best would end on a model whose β had not risen. Turn it off"
@@ -77,8 +80,9 @@ class Guarded(stock.Callback):
     on_train_end = partialmethod(_call, "on_train_end")
 
 
-def guard_callbacks(items: Any) -> list[Guarded]:
+def guard_callbacks(settings: Settings, plan: Plan) -> list[Guarded]:
     """Check callbacks in any of skorch's forms: instances, classes or named pairs."""
+    items, validates = settings["callbacks"] or [], settings.get("validation_fraction")
     if not isinstance(items, list | tuple):
         raise ValueError(f"callbacks must be a list; got {items!r}.")
     accepted: list[stock.Callback] = []
@@ -92,10 +96,10 @@ def guard_callbacks(items: Any) -> list[Guarded]:
             callback = callback()
         if not hasattr(callback, "initialize"):
             raise ValueError(f"callbacks must hold skorch callbacks; got {item!r}.")
-        if objection := _objection(callback, accepted):
+        if objection := _objection(callback, accepted, bool(validates)):
             raise ValueError(
                 f"callbacks cannot hold this {type(callback).__name__}: {objection}."
             )
         accepted.append(callback)
     accepted.sort(key=lambda c: isinstance(c, stock.PrintLog))  # last, as in skorch
-    return [Guarded(callback) for callback in accepted]
+    return [Guarded(with_writer(callback, settings, plan)) for callback in accepted]

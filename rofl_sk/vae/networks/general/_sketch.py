@@ -27,6 +27,7 @@ _GROUND, _PLACE, _EXTENT, _FIGURE, _MOTION = 4, 2, 4, 2, 3
 _FEATURES = 16  # after the ground's form, the figure's place and the figure's form
 _GROUND_GAINS, _FIGURE_GAINS = 8, 16
 _GROUND_WEIGHT, _FIGURE_WEIGHT, _MASK_WEIGHT = 0.08, 0.45, 0.3
+_FORM_COST = 3  # on the KL of form; it sets a folded ground's loss clearly apart
 _CLOSE = 0.02  # of the speed; the ground's error is linear below this
 
 
@@ -100,15 +101,21 @@ class Sketch(nn.Module):
                 self.group_sizes.insert(index, _FEATURES)
             self.group_sizes += products
 
+    def _units(
+        self, trace: Trace, values: Tensor, inferring: bool, gain: Tensor | None = None
+    ) -> Tensor:
+        return hidden(trace, values, inferring, gain) if self.hierarchical else values
+
+    def _flow(self, coefficients: Tensor) -> Tensor:
+        return (coefficients @ self.summarize.fields()).unflatten(1, (2, -1))
+
     def forward(
         self, trace: Trace, seen: Summary | None, gain: Tensor | None, bfloat16: bool
     ) -> Drawing:
         """Draw the groups. Those of motion carry `gain`."""
 
         def units(values: Tensor, gain: Tensor | None = None) -> Tensor:
-            if not self.hierarchical:
-                return values
-            return hidden(trace, values, seen is not None, gain)
+            return self._units(trace, values, seen is not None, gain)
 
         def heads(encoder: Dense, x: Tensor, sizes: list[int]) -> list[Tensor]:
             return list(encoder(x, bfloat16).split(sizes, dim=1))
@@ -137,11 +144,10 @@ class Sketch(nn.Module):
         motion = join(own.detach(), added)
         behind = units(outer(own, self.ground_gains(ground)), gain)
         ahead = units(outer(motion, self.figure_gains(form)), gain)
-        fields = self.summarize.fields()
         return Drawing(
             form,
-            (self.ground(join(own, behind)) @ fields).unflatten(1, (2, -1)),
-            (self.figure(join(motion, ahead)) @ fields).unflatten(1, (2, -1)),
+            self._flow(self.ground(join(own, behind))),
+            self._flow(self.figure(join(motion, ahead))),
             (4 * self.mask(form)) @ self.summarize.mask_terms - 2,
         )
 
@@ -166,3 +172,30 @@ class Sketch(nn.Module):
         errors = weight.sqrt() * (_FIGURE_WEIGHT * figure + _MASK_WEIGHT * outline)
         ground = ground_error(drawing.ground, dominant, weight)
         return ground + sharp.shape[1] * errors.mean()
+
+    def ground_layers(self) -> nn.ModuleList:
+        """The layers that draw the ground. No other part's error reaches them."""
+        layers = self.ground_encoder, self.features[0], self.ground_motion
+        return nn.ModuleList([*layers, self.ground_gains, self.ground])
+
+    def ground_data(self, flow: Tensor) -> tuple[Tensor, ...]:
+        """Return what `ground_loss` needs of fields of unit speed."""
+        seen = self.summarize(flow)
+        dominant = self.summarize.dominant_motion(seen)
+        return seen.ground_form, seen.ground_motion, dominant, trust(flow - dominant)
+
+    def ground_loss(
+        self, beta: float, form: Tensor, motion: Tensor, target: Tensor, weight: Tensor
+    ) -> Tensor:
+        """The ground's own error and KL, with a dearer form, for training it alone."""
+        n_latents = _GROUND + _FEATURES + _MOTION * (1 + _GROUND_GAINS)
+        trace = Trace(form.new_empty(len(form), n_latents).normal_())
+        heads = self.ground_encoder(form).split(self.ground_heads, dim=1)
+        top = self.ground_form(trace, None, heads[0])
+        above = join(top, self._units(trace, self.features[0](top), True))
+        own = self.ground_motion(trace, above, heads[1], motion)
+        products = self._units(trace, outer(own, self.ground_gains(above)), True)
+        drawn = self._flow(self.ground(join(own, products)))
+        kl = trace._mean_kl()
+        cost = kl.sum() + (_FORM_COST - 1) * kl[:_GROUND].sum()
+        return ground_error(drawn, target, weight / weight.mean()) + beta * cost
