@@ -2,10 +2,14 @@
 
     python benchmarks/gsm_surrounds.py FOLDER [FOLDER ...] [--parts PART [PART ...]]
 
-Each folder holds photographs. The parts are tuning, free, index, natural and recovery.
+Each folder holds photographs. The parts are tuning, free, index, natural, recovery,
+fields and speed.
 """
 
 import argparse
+import time
+import warnings
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -15,6 +19,7 @@ from _table import print_table
 from rofl_sk.benchmark import score_surrounds
 from rofl_sk.datasets import sample_patches
 from rofl_sk.gsm import (
+    V1Regressor,
     V1Transformer,
     natural_suppression,
     size_tuning,
@@ -22,7 +27,9 @@ from rofl_sk.gsm import (
 )
 from rofl_sk.gsm._distribution import infer_rows
 from rofl_sk.gsm._ecm import Settings, fit_mixture
+from rofl_sk.gsm._filters import make_kernels
 from rofl_sk.gsm._layout import neuron_rows
+from rofl_sk.gsm._resampling import crop_field
 from rofl_sk.gsm._surrounds import surround_layout
 
 KINDS = ["binary", "flexible", "shared", "none"]
@@ -30,6 +37,7 @@ ANGLES = range(0, 91, 15)
 MACAQUE = [66, 44, 38, 23, 16, 3]  # cells in bins of 0.2 (Cavanaugh et al., 2002)
 
 
+@cache
 def fit(folder, surround="binary", wavelength=3.5):
     patches = sample_patches(folder, 10_000, random_state=0)
     return V1Transformer(surround, wavelength=wavelength, random_state=0).fit(patches)
@@ -107,7 +115,7 @@ def natural(folders):
     """Suppression by homogeneous and heterogeneous natural surrounds."""
     rows = []
     for folder in folders:
-        files = sorted(folder.iterdir())
+        files = tuple(sorted(folder.iterdir()))
         patches = sample_patches(files[1::2], 40_000, random_state=1)
         models = {kind: fit(files[::2], kind) for kind in KINDS[:3]}
         for kind, model in models.items():
@@ -136,7 +144,7 @@ def recovery(folders, n_neurons=10):
     truth = np.repeat(KINDS, n_neurons)
     rows = []
     for n in (100, 1000, 3000, 10_000):
-        table = score_surrounds(images[:n], counts[:n], pixels_per_degree=9)
+        table = score_surrounds(images[:n], counts[:n], pixels_per_degree=9, verbose=0)
         rows.append([f"{n:,}"])
         wins = [
             table.pivot(index="neuron", columns="model", values=score).idxmax(axis=1)
@@ -153,8 +161,80 @@ def recovery(folders, n_neurons=10):
     print_table(["images", *KINDS, "orientation error"], rows)
 
 
+def simulate(folder, images, error, rng, n_neurons):
+    """Counts of each kind of neuron, with one error in the field that is given."""
+    responses = []
+    for kind in KINDS:
+        model = fit(folder, kind, 5 if error == "period" else 3.5)
+        for _ in range(n_neurons):
+            angle, turn = rng.uniform(0, 180), rng.uniform(0, 2 * np.pi)
+            shift = 3 * (error == "place") * np.array([np.cos(turn), np.sin(turn)])
+            field = np.r_[shift, 12 if error == "size" else 9]
+            patches = crop_field(images[..., None], field, 3.5)
+            response = model.respond(patches, [angle])[:, 0]
+            if error == "simple":
+                even, odd = np.einsum(
+                    "kij,nij->kn", make_kernels(2, 3.5, angle, 2), patches
+                )
+                response *= np.cos(np.arctan2(odd, even) - turn).clip(0)
+            responses.append(response / response.mean())
+    return rng.poisson(0.5 + 9.5 * np.transpose(responses))
+
+
+def fields(folders, n_neurons=5):
+    """How often the true kind wins when the given receptive field is wrong."""
+    images = sample_patches(folders[0], 2000, size=41, random_state=1)
+    rng, truth, rows = np.random.default_rng(0), np.repeat(KINDS, n_neurons), []
+    for error in "none", "place", "size", "period", "simple":
+        counts, winners, n_warned = (
+            simulate(folders[0], images, error, rng, n_neurons),
+            [],
+            0,
+        )
+        for column in counts.T:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                winners.append(winner(images, column, False))
+            n_warned += any("small shift" in str(w.message) for w in caught)
+        rows.append([error, str(np.sum(truth == winners)), str(n_warned)])
+        if error == "none":
+            rows[-1] += ["", ""]
+            continue
+        wins = truth == [winner(images, column, True) for column in counts.T]
+        by_kind = wins.reshape(len(KINDS), -1).sum(axis=1)
+        rows[-1] += [str(wins.sum()), " / ".join(map(str, by_kind))]
+    print(f"of {len(truth)} neurons")
+    print_table(["error", "given", "warned", "fitted", " / ".join(KINDS)], rows)
+
+
+def winner(images, counts, fits_field):
+    table = score_surrounds(
+        images, counts, pixels_per_degree=9, fit_receptive_field=fits_field, verbose=0
+    )
+    return table["model"][table["bits_per_spike"].idxmax()]
+
+
+def speed(folders):
+    """CPU time for 100 neurons and 1,000 images."""
+    images = sample_patches(folders[0], 1000, size=41, random_state=1)
+    counts = simulate(folders[0], images, "none", np.random.default_rng(0), 25)
+    given = {"pixels_per_degree": 9, "verbose": 0}
+    regressor = V1Regressor(fit_receptive_field=True, **given)
+    jobs = {
+        "score_surrounds": lambda: score_surrounds(images, counts, **given),
+        "V1Regressor, fitting the fields": lambda: regressor.fit(images, counts),
+        "score_surrounds, fitting 4 neurons' fields": lambda: score_surrounds(
+            images, counts[:, ::25], fit_receptive_field=True, **given
+        ),
+    }
+    for name, job in jobs.items():
+        start = time.process_time()
+        job()
+        print(f"{name}: {time.process_time() - start:.0f} s")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tuning, free, index, natural, recovery)}
+    jobs = tuning, free, index, natural, recovery, fields, speed
+    parts = {part.__name__: part for part in jobs}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))

@@ -1,7 +1,8 @@
 """Which kind of surround explains a recorded V1 neuron."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import list_names
-from rofl_sk._reporting import progress, warn_undefined
+from rofl_sk._reporting import progress, warn, warn_undefined
 from rofl_sk.benchmark._doubts import warn_of_design
 from rofl_sk.benchmark._evaluation import score_runs
 from rofl_sk.benchmark._experiment import Experiment
@@ -18,10 +19,14 @@ from rofl_sk.benchmark._loop import cross_validate
 from rofl_sk.benchmark._plan import Plan, UnscorableError
 from rofl_sk.datasets import Recording
 from rofl_sk.gsm import V1Regressor
-from rofl_sk.gsm._counts import TuningReadOut
+from rofl_sk.gsm._counts import pool_counts
+from rofl_sk.gsm._field_search import best_if_misplaced
+from rofl_sk.gsm._field_view import FieldView
+from rofl_sk.gsm._regression import Batch
 from rofl_sk.gsm._surrounds import SURROUNDS
 
 _SCORES = ["r", "bits_per_spike", "noise_ceiling", "normalized_r"]
+_ENOUGH = 10  # misjudged neurons, after which the search for more stops
 
 
 def _check_cv(cv: Any, n_images: int) -> Any:
@@ -40,30 +45,60 @@ def _check_cv(cv: Any, n_images: int) -> Any:
     return folds
 
 
-def _score_model(
-    regressor: V1Regressor, images: Any, counts: Any, cv: Any, checks_design: bool
-) -> pd.DataFrame:
-    """Fit a regressor, and run each receptive field's responses through the loop."""
-    parts: list[pd.DataFrame] = []
+def _score_batch(batch: Batch, Y: np.ndarray, cv: Any, doubts: bool) -> pd.DataFrame:
+    """Run some neurons' counts (n_repeats, n_images, n_neurons) through the loop."""
+    experiment = Experiment.of(Recording(batch.patches, Y[0], bin_width=None), Y)
+    table = pd.DataFrame(np.nan, batch.neurons, _SCORES if len(Y) > 1 else _SCORES[:2])
+    with suppress(UnscorableError):
+        plan = Plan(experiment, cv, None, 0)
+        if doubts:
+            warn_of_design(plan)
+        run = cross_validate(plan, batch.read_out, batch.features)
+        scores = score_runs(plan, {0: run})[0]
+        table = table.assign(**{name: scores[name].values for name in table})
+    return table
 
-    def score(neurons: np.ndarray, patches: Any, responses: Any, Y: np.ndarray) -> None:
-        experiment = Experiment.of(Recording(patches, Y[0], bin_width=None), Y)
-        table = pd.DataFrame(np.nan, neurons, _SCORES if len(Y) > 1 else _SCORES[:2])
-        with suppress(UnscorableError):
-            plan = Plan(experiment, cv, None, 0)
-            if checks_design and not parts:
-                warn_of_design(plan)
-            run = cross_validate(plan, TuningReadOut(), responses.astype(np.float64))
-            scores = score_runs(plan, {0: run})[0]
-            table = table.assign(**{name: scores[name].values for name in table})
-        parts.append(table)
 
-    regressor._fit(images, counts, score)
-    table = pd.concat(parts).sort_index()
-    names = table.index if regressor._labels is None else regressor._labels
-    table.insert(0, "neuron", names.to_flat_index())
-    fitted = "orientation", "gain", "baseline"
-    return table.assign(**{name: getattr(regressor, f"{name}_") for name in fitted})
+def _describe(regressor: V1Regressor) -> dict[str, np.ndarray]:
+    """Return the columns that are fitted on all the images."""
+    columns, names = {}, ["orientation", "gain", "baseline"]
+    if regressor.fit_receptive_field:
+        columns = dict(zip("xy", regressor.origin_.T, strict=True))
+        names += ["diameter", "period", "phase_sensitivity"]
+    return {name: getattr(regressor, f"{name}_") for name in names} | columns
+
+
+def _misjudged(
+    regressors: list[V1Regressor], images: np.ndarray, Y: np.ndarray, bits: np.ndarray
+) -> Iterator[tuple[int, bool]]:
+    """Yield each neuron, and whether a better field gives it another winner.
+
+    `bits` are the held-out scores, (n_models, n_neurons).
+    """
+    models, counts = [r.model_._neuron_model() for r in regressors], pool_counts(Y)
+    for neurons, field in regressors[0]._by_field():
+        view = FieldView(images, field, models[0])
+        views = [view.with_model(model) for model in models]
+        for neuron in neurons:
+            winner = int(np.argmax(np.nan_to_num(bits[:, neuron], nan=-np.inf)))
+            if np.isnan(bits[winner, neuron]):
+                yield neuron, False
+                continue
+            angle = np.nan_to_num(regressors[winner].orientation_[neuron])
+            best = best_if_misplaced(views, counts.of(neuron), winner, angle)
+            yield neuron, best != winner
+
+
+def _warn_of_fields(verdicts: Iterable[tuple[int, bool]], names: pd.Index) -> None:
+    found = list(islice((n for n, is_misjudged in verdicts if is_misjudged), _ENOUGH))
+    if found:
+        warn(
+            "A small shift of the receptive field, or a change in its size, period or "
+            "phase sensitivity, fits better and changes which surround wins, for the "
+            f"neurons {list_names(names[sorted(found)])}"
+            f"{' and perhaps more' if len(found) == _ENOUGH else ''}. Pass "
+            "fit_receptive_field=True."
+        )
 
 
 def score_surrounds(
@@ -75,6 +110,7 @@ def score_surrounds(
     diameter: ArrayLike = 1.0,
     models: Mapping[str, Any] | None = None,
     cv: Any = 5,
+    fit_receptive_field: bool = False,
     verbose: int = 1,
 ) -> pd.DataFrame:
     """Compare kinds of surround as models of recorded V1 neurons, on held-out images.
@@ -99,6 +135,10 @@ def score_surrounds(
     cv : int, splitter or iterable of (train, test) indices, default=5
         Folds that test each image once. A number gives shuffled folds, the same each
         time, or leaves out one image at a time if there are 30 or fewer.
+    fit_receptive_field : bool, default=False
+        Whether each fold's fit also finds the field's place, diameter, period and phase
+        sensitivity, which takes seconds a neuron. A wrong field can name the wrong
+        surround, so without this there is a warning if a better one changes the winner.
     verbose : int, default=1
         Whether to show a progress bar.
 
@@ -108,8 +148,9 @@ def score_surrounds(
         A row for each ``model`` and ``neuron``. ``r`` is the held-out correlation, with
         ``noise_ceiling`` and ``normalized_r`` if there are repeats. ``bits_per_spike``
         is the gain in Poisson log-likelihood over the mean count. ``orientation``,
-        ``gain`` and ``baseline`` are fitted on all the images. What is undefined is
-        NaN, with a warning.
+        ``gain`` and ``baseline`` are fitted on all the images, and so are ``x``, ``y``,
+        ``diameter``, ``period`` and ``phase_sensitivity`` with `fit_receptive_field`.
+        What is undefined is NaN, with a warning.
 
     Examples
     --------
@@ -129,14 +170,34 @@ def score_surrounds(
     if not models:
         raise ValueError("models must name at least one model.")
     cv = _check_cv(cv, np.shape(images)[0])
-    tables: list[pd.DataFrame] = []
-    for name, model in progress(models.items(), "Models", verbose):
-        regressor = V1Regressor(
-            model, pixels_per_degree=pixels_per_degree, origin=origin, diameter=diameter
+    regressors = [
+        V1Regressor(
+            model,
+            pixels_per_degree=pixels_per_degree,
+            origin=origin,
+            diameter=diameter,
+            fit_receptive_field=fit_receptive_field,
         )
-        table = _score_model(regressor, images, counts, cv, checks_design=not tables)
-        table.insert(0, "model", [name] * len(table))
-        tables.append(table)
+        for model in models.values()
+    ]
+    for regressor in regressors:
+        pixels, Y = regressor._prepare(images, counts)
+    names = regressors[0]._names().to_flat_index()
+    tables: list[pd.DataFrame] = []
+    with progress(None, "Fits", verbose, total=len(models) * len(names)) as bar:
+        for name, regressor in zip(models, regressors, strict=True):
+            parts: list[pd.DataFrame] = []
+            for batch in regressor._fit_batches(pixels, Y):
+                is_first = not (tables or parts)
+                parts.append(_score_batch(batch, Y[..., batch.neurons], cv, is_first))
+                bar.update(len(batch.neurons))
+            head = pd.DataFrame({"model": [name] * len(names), "neuron": names})
+            tables.append(head.join(pd.concat(parts)).assign(**_describe(regressor)))
+    if len(models) > 1 and not fit_receptive_field:
+        bits = np.array([table["bits_per_spike"] for table in tables])
+        verdicts = _misjudged(regressors, pixels, Y, bits)
+        with progress(verdicts, "Checking fields", verbose, total=len(names)) as bar:
+            _warn_of_fields(bar, names)
     result = pd.concat(tables, ignore_index=True)
     undefined = result["neuron"][result.filter(_SCORES).isna().any(axis=1)]
     if len(undefined):

@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 
-_MAX_DRIVEN = 0.999  # of the mean count, so that no spike is ever impossible
+LEAST_BASELINE = 0.001  # of the mean count, so that no spike is ever impossible
+_MAX_DRIVEN = 1 - LEAST_BASELINE
 _MAX_NEWTON_STEPS = 50
 
 
@@ -14,6 +15,10 @@ class Counts(NamedTuple):
 
     means: np.ndarray  # 0 where there is no repeat
     repeats: np.ndarray
+
+    def of(self, neuron: int) -> "Counts":
+        """Return one neuron's column."""
+        return Counts(self.means[:, neuron], self.repeats[:, neuron])
 
 
 class Tuning(NamedTuple):

@@ -28,7 +28,7 @@ _PHASES = ("even", "odd")
 _PATCHES_PER_BATCH = 1024
 
 
-def turned_grid(size: int, angle: float) -> tuple[np.ndarray, np.ndarray]:
+def turned_grid(size: int, angle: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each pixel's distance across and along a line through a square's middle.
 
     The line is `angle` degrees anticlockwise from vertical, with row 0 at the top.
@@ -38,30 +38,28 @@ def turned_grid(size: int, angle: float) -> tuple[np.ndarray, np.ndarray]:
     return columns * cos - rows * sin, -columns * sin - rows * cos
 
 
-def _quadrature_pair(
-    orientation: float, position: float, distance: float, wavelength: float
+def make_kernels(
+    n_phases: int, wavelength: float, turn: float = 0.0, n_filters: int | None = None
 ) -> np.ndarray:
-    """Return an even and an odd filter of mean 0 and norm 1, at an exact position."""
-    across, along = turned_grid(PATCH_SIZE, orientation)
+    """Return the first `n_filters`, or all 36 * n_phases, as (n_filters, 21, 21).
+
+    Each has mean 0, norm 1 and an exact position. `turn` turns the whole bank
+    anticlockwise about its middle, in degrees.
+    """
+    places = [(o, 0, 0) for o in ORIENTATIONS]
+    places += [(o, p, SURROUND_RADIUS) for o in ORIENTATIONS for p in POSITIONS]
+    places = places[: n_filters and n_filters // n_phases]
+    orientation, position, distance = np.transpose(places)[..., None, None, None]
+    across, along = turned_grid(PATCH_SIZE, orientation + turn)
     across += distance * np.sin(np.radians(position - orientation))
     along -= distance * np.cos(np.radians(position - orientation))
     radius = np.hypot(across, along) / FILTER_DIAMETER
     window = np.where(radius < 0.5, np.cos(np.pi * radius), 0)
     phase = 2 * np.pi * across / wavelength
-    pair = window * np.array([np.cos(phase), np.sin(phase)])
-    pair -= window * pair.sum(axis=(1, 2), keepdims=True) / window.sum()
-    return pair / np.linalg.norm(pair, axis=(1, 2), keepdims=True)
-
-
-def make_kernels(n_phases: int, wavelength: float, turn: float = 0.0) -> np.ndarray:
-    """Return the filters in column order, (36 * n_phases, 21, 21).
-
-    `turn` turns the whole bank anticlockwise about its middle, in degrees.
-    """
-    places = [(o, 0, 0) for o in ORIENTATIONS]
-    places += [(o, p, SURROUND_RADIUS) for o in ORIENTATIONS for p in POSITIONS]
-    pairs = [_quadrature_pair(o + turn, p + turn, d, wavelength) for o, p, d in places]
-    return np.concatenate([pair[:n_phases] for pair in pairs])
+    pairs = window * np.concatenate([np.cos(phase), np.sin(phase)][:n_phases], axis=1)
+    pixels: dict[str, Any] = {"axis": (2, 3), "keepdims": True}
+    pairs -= window * pairs.sum(**pixels) / window.sum(**pixels)
+    return np.concatenate(pairs / np.linalg.norm(pairs, **pixels))
 
 
 def filter_names(n_filters: int) -> list[str]:

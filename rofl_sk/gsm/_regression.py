@@ -1,10 +1,11 @@
 """A model V1 neuron, fitted to the spike counts of a recorded one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.frozen import FrozenEstimator
@@ -12,19 +13,40 @@ from sklearn.metrics import d2_tweedie_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import as_array, check_numeric, column_labels, match_columns
+from rofl_sk._arrays import (
+    check_numeric,
+    column_labels,
+    column_names,
+    list_names,
+    match_columns,
+)
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._images.checks import check_range
-from rofl_sk._validation import PlainParamsMixin, check_number
+from rofl_sk._reporting import patient_progress, warn_undefined
+from rofl_sk._validation import PlainParamsMixin, check_number, check_option
 from rofl_sk.gsm._counts import (
-    Counts,
     Tuning,
+    TuningReadOut,
     fit_tuning,
     pool_counts,
 )
-from rofl_sk.gsm._filters import check_fitted_patches
+from rofl_sk.gsm._field_search import Cell, CellReadOut, fit_cell
+from rofl_sk.gsm._field_view import FieldView
+from rofl_sk.gsm._fields import check_fields
+from rofl_sk.gsm._filters import FILTER_DIAMETER, check_fitted_patches
 from rofl_sk.gsm._resampling import crop_field
 from rofl_sk.gsm._v1 import V1Transformer
+
+_OF_FIELDS = "_cells", "origin_", "diameter_", "period_", "phase_sensitivity_", "phase_"
+
+
+class Batch(NamedTuple):
+    """Neurons with one given field, and a read-out that fits them from `features`."""
+
+    neurons: np.ndarray
+    patches: np.ndarray
+    features: np.ndarray
+    read_out: Any
 
 
 class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -33,7 +55,8 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
     Each image is resampled so that the model's centre filters cover the receptive
     field. A neuron's mean count is ``baseline + gain * response``, where the response
     is that of a :class:`V1Transformer` neuron at some orientation. `fit` finds those
-    three numbers by Poisson likelihood, with gain and baseline not negative.
+    three numbers by Poisson likelihood, with gain and baseline not negative, and can
+    fit the receptive field too.
     :func:`~rofl_sk.benchmark.score_surrounds` compares the kinds of surround.
 
     Parameters
@@ -45,12 +68,19 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         The images' resolution. It must be given.
     origin : array-like of shape (2,) or (n_neurons, 2), default=(0, 0)
         The middle of the receptive field, as x and y in degrees from the middle of the
-        image, with y up.
+        image, with y up. A DataFrame has the columns x and y, and its rows are matched
+        to the columns of `y` by label. So is a Series of diameters.
     diameter : float or array-like of shape (n_neurons,), default=1
         Of the receptive field, in degrees. The surround is 7/3 times as wide, and must
         lie within the image. The preferred period is ``diameter * wavelength / 9``.
     n_orientations : int, default=36
-        How many evenly spaced orientations to try.
+        How many evenly spaced orientations to try for a given receptive field.
+    fit_receptive_field : bool, default=False
+        Whether to fit the field's place (within 0.6 diameters of `origin`), diameter
+        (within a factor of 1.6), period and phase sensitivity too. The images should
+        then be about five diameters wide. Beyond them, their edge pixels go on.
+    verbose : int or "auto", default="auto"
+        Whether to show a progress bar. "auto" shows one once a fit has run for 2 s.
 
     Attributes
     ----------
@@ -61,6 +91,16 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         Spikes for each unit of response. NaN for a neuron that was never recorded.
     baseline_ : ndarray of shape (n_neurons,)
         The mean count for a blank image. It is at least 0.1% of the mean over images.
+    origin_ : ndarray of shape (n_neurons, 2)
+        In degrees. This and the next four exist only with `fit_receptive_field`, and
+        are NaN where the orientation is.
+    diameter_, period_ : ndarray of shape (n_neurons,)
+        Of the receptive field and of its stripes, in degrees.
+    phase_sensitivity_ : ndarray of shape (n_neurons,)
+        The fraction of the response that is lost at the worst phase: 0 for a complex
+        cell, and 1 for a simple one, whose estimate is rectified.
+    phase_ : ndarray of shape (n_neurons,)
+        The preferred phase in degrees, as for `grating`.
     model_ : V1Transformer
         The fitted model.
     patch_shape_ : tuple of int
@@ -80,6 +120,11 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
     array([30.])
     """
 
+    # For pickles that have none of these.
+    fit_receptive_field: bool = False
+    verbose: int | str = "auto"
+    _cells: Sequence[Cell] = ()
+
     def __init__(
         self,
         model: Any = "binary",
@@ -88,16 +133,20 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         origin: ArrayLike = (0.0, 0.0),
         diameter: ArrayLike = 1.0,
         n_orientations: int = 36,
+        fit_receptive_field: bool = False,
+        verbose: int | str = "auto",
     ) -> None:
         self.model = model
         self.pixels_per_degree = pixels_per_degree
         self.origin = origin
         self.diameter = diameter
         self.n_orientations = n_orientations
+        self.fit_receptive_field = fit_receptive_field
+        self.verbose = verbose
 
     @atomic_fit
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Find each neuron's orientation, gain and baseline.
+        """Find each neuron's orientation, gain and baseline, and perhaps its field.
 
         Parameters
         ----------
@@ -111,7 +160,18 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         -------
         self : V1Regressor
         """
-        self._fit(X, y, lambda *field: None)
+        images, counts = self._prepare(X, y)
+        total = counts.shape[-1]
+        with patient_progress(None, "Neurons", self.verbose, total=total) as bar:
+            for batch in self._fit_batches(images, counts):
+                bar.update(len(batch.neurons))
+        if len(untuned := self._names()[np.isnan(self.orientation_)]):
+            warn_undefined(
+                [
+                    "Neurons that are silent or missing, or driven at no orientation, "
+                    f"have NaN tuning: {list_names(untuned)}."
+                ]
+            )
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -119,10 +179,17 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         check_is_fitted(self)
         images = self._check_images(X, reset=False)
         rates = np.empty((len(images), len(self.gain_)))
-        for neurons, patches in self._fields_of(images):
+        model = self.model_._neuron_model()
+        for neurons, field in self._by_field():
+            if self._cells:
+                view = FieldView(images, field, model)
+                rates.T[neurons] = [self._cells[n].predict(view) for n in neurons]
+                continue
             angles = np.nan_to_num(self.orientation_[neurons])
-            rates[:, neurons] = self.model_._neuron_model().respond_at(patches, angles)
-        rates = self.baseline_ + self.gain_ * rates
+            responses = model.respond_at(self._crop(images, field), angles)
+            rates[:, neurons] = (
+                self.baseline_[neurons] + self.gain_[neurons] * responses
+            )
         return rates[:, 0] if self._is_single else rates
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: None = None) -> float:
@@ -150,28 +217,71 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         tags.target_tags.positive_only = True
         return tags
 
-    def _fit(self, X: ArrayLike, y: ArrayLike, on_field: Callable[..., Any]) -> None:
-        """Fit, and report each field's neurons, patches, model responses and counts."""
-        n_angles = check_number(
-            self.n_orientations, "n_orientations", 1, 720, integer=True
-        )
-        angles = np.arange(n_angles) * 180 / n_angles
+    def _prepare(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Check everything, and return the images and the counts."""
+        check_number(self.n_orientations, "n_orientations", 1, 720, integer=True)
+        check_option(self.fit_receptive_field, "fit_receptive_field", [True, False])
         self.model_ = _fitted_model(self.model)
         images = self._check_images(X, reset=True)
         self._labels = _neuron_labels(y)
-        given = self._check_counts(y, len(images))
-        counts = pool_counts(given)
+        counts = self._check_counts(y, len(images))
         self._is_single = np.ndim(y) == 1
-        self._fields = self._check_fields(counts.means.shape[1])
-        tunings = np.empty((len(self._fields), len(Tuning._fields)))
-        for neurons, patches in self._fields_of(images):
-            responses = self.model_._neuron_model().respond_at(patches, angles)
-            for neuron in neurons:
-                own = Counts(*(part[:, neuron] for part in counts))
-                tunings[neuron] = fit_tuning(responses, own)
-            on_field(neurons, patches, responses, given[..., neurons])
-        best, self.gain_, self.baseline_ = tunings.T
+        names = column_names(y, counts.shape[-1])
+        scale = check_number(
+            self.pixels_per_degree, "pixels_per_degree", 0, strict=True
+        )
+        self._fields = scale * check_fields(self.origin, self.diameter, names)
+        return images, counts
+
+    def _fit_batches(self, images: np.ndarray, counts: np.ndarray) -> Iterator[Batch]:
+        """Fit the neurons a few at a time, and yield what would cross-validate them."""
+        pooled, model = pool_counts(counts), self.model_._neuron_model()
+        angles = np.arange(self.n_orientations) * 180 / self.n_orientations
+        fits: list[Any] = [None] * len(self._fields)
+        for neurons, field in self._by_field():
+            patches = self._crop(images, field)
+            if self.fit_receptive_field:
+                view = FieldView(images, field, model)
+                read_out = CellReadOut(view)
+                positions = np.arange(float(len(images)))[:, None]
+                for neuron in neurons:
+                    fits[neuron] = fit_cell(view, pooled.of(neuron))
+                    yield Batch(neuron[None], patches, positions, read_out)
+            else:
+                responses = model.respond_at(patches, angles)
+                for neuron in neurons:
+                    fits[neuron] = fit_tuning(responses, pooled.of(neuron))
+                yield Batch(neurons, patches, responses, TuningReadOut())
+        if self.fit_receptive_field:
+            self._store_cells(fits)
+        else:
+            self._store(fits, angles)
+
+    def _store(self, tunings: list[Tuning], angles: np.ndarray) -> None:
+        for name in _OF_FIELDS:
+            vars(self).pop(name, None)
+        best, self.gain_, self.baseline_ = np.transpose(tunings)
         self.orientation_ = np.where(self.gain_ > 0, angles[best.astype(int)], np.nan)
+
+    def _store_cells(self, cells: list[Cell]) -> None:
+        self._cells, self.gain_ = cells, np.array([cell.gain for cell in cells])
+        self.baseline_, _, simple, _ = np.transpose([cell.weights for cell in cells])
+        tuned = np.where(self.gain_ > 0, 1, np.nan)
+        x, y, zoom, stretch, self.orientation_ = tuned * np.transpose(
+            [cell.geometry for cell in cells]
+        )
+        *origin, diameter = self._fields.T / np.float64(self.pixels_per_degree)
+        self.origin_ = np.transpose(origin + diameter / FILTER_DIAMETER * [x, y])
+        self.diameter_ = diameter * np.exp(zoom)
+        wavelength = self.model_.filters_.wavelength * np.exp(stretch)
+        self.period_ = self.diameter_ * wavelength / FILTER_DIAMETER
+        self.phase_sensitivity_ = simple / (tuned * self.gain_)
+        self.phase_ = tuned * np.degrees([cell.phase for cell in cells]) % 360
+
+    def _names(self) -> pd.Index:
+        return (
+            pd.RangeIndex(len(self._fields)) if self._labels is None else self._labels
+        )
 
     def _check_images(self, X: ArrayLike, reset: bool) -> np.ndarray:
         images = check_fitted_patches(self, X, reset)
@@ -204,30 +314,13 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
             )
         return counts
 
-    def _check_fields(self, n_neurons: int) -> np.ndarray:
-        """Return each field's x, y and diameter in pixels, (n_neurons, 3)."""
-        check_number(self.pixels_per_degree, "pixels_per_degree", 0, strict=True)
-        origin = as_array(self.origin, "origin", float)
-        diameter = as_array(self.diameter, "diameter", float)
-        if (
-            origin.shape not in ((2,), (n_neurons, 2))
-            or diameter.shape not in ((), (n_neurons,))
-            or not (np.isfinite(origin).all() and np.isfinite(diameter).all())
-        ):
-            raise ValueError(
-                f"origin must have shape (2,) or ({n_neurons}, 2), and diameter be one "
-                f"number or {n_neurons}, all finite; got {origin} and {diameter}."
-            )
-        fields = np.empty((n_neurons, 3))
-        fields[:, :2], fields[:, 2] = origin, diameter
-        return fields * np.float64(self.pixels_per_degree)
-
-    def _fields_of(self, images: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the neurons that have each receptive field, with its patches."""
-        wavelength = self.model_.filters_.wavelength
+    def _by_field(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the neurons of each given field, and the field in pixels."""
         for field in np.unique(self._fields, axis=0):
-            neurons = np.flatnonzero((self._fields == field).all(axis=1))
-            yield neurons, crop_field(images, field, wavelength)[..., None]
+            yield np.flatnonzero((self._fields == field).all(axis=1)), field
+
+    def _crop(self, images: np.ndarray, field: np.ndarray) -> np.ndarray:
+        return crop_field(images, field, self.model_.filters_.wavelength)[..., None]
 
 
 def _fitted_model(model: Any) -> V1Transformer:

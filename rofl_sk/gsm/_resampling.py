@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 from PIL import Image
-from scipy.sparse import csr_array
 from sklearn.utils import gen_batches
 
 from rofl_sk._images.color import to_luminance
@@ -14,20 +13,41 @@ _LOBES = 3
 _PIXELS_PER_BATCH = 2**21
 
 
-def lanczos_weights(n_pixels: int, positions: np.ndarray, step: float) -> csr_array:
-    """Return the matrix that samples a line of pixels at `positions`, `step` apart.
+def line_weights(
+    n_pixels: int, middle: float, step: float, size: int
+) -> tuple[slice, np.ndarray]:
+    """Return the pixels and the Lanczos weights for `size` samples around `middle`.
 
-    Pixel i is at position i, and the pixels at the ends go on outwards.
+    Pixel i is at position i, and the pixels at the ends go on outwards. Pillow has
+    neither that nor a batch of pictures.
     """
-    width = max(step, 1.0)
-    reach = math.ceil(_LOBES * width)
-    pixels = np.round(positions)[:, None] + np.arange(-reach, reach + 1)
+    positions, width = middle + step * (np.arange(size) - size // 2), max(step, 1.0)
+    first, last = positions[0] - _LOBES * width, positions[-1] + _LOBES * width
+    pixels = np.arange(math.ceil(first), math.floor(last) + 1)
     distance = (pixels - positions[:, None]) / width
     weights = np.sinc(distance) * np.sinc(distance / _LOBES) * (abs(distance) < _LOBES)
-    weights /= weights.sum(axis=1, keepdims=True)
-    rows = np.arange(len(positions)).repeat(pixels.shape[1])
-    columns = pixels.clip(0, n_pixels - 1).astype(np.intp).ravel()
-    return csr_array((weights.ravel(), (rows, columns)), (len(positions), n_pixels))
+    used, starts = np.unique(pixels.clip(0, n_pixels - 1), return_index=True)
+    weights = np.add.reduceat(weights, starts, axis=1)
+    return slice(used[0], used[-1] + 1), weights / weights.sum(axis=1, keepdims=True)
+
+
+def resample(
+    images: np.ndarray, middles: np.ndarray, step: float, size: int, dtype: type = float
+) -> np.ndarray:
+    """Map images (n, height, width, channels) to grey squares, less a constant each.
+
+    `middles` is the row and the column of the squares' middle.
+    """
+    (rows, down), (columns, across) = (
+        line_weights(n_pixels, middle, step, size)
+        for n_pixels, middle in zip(images.shape[1:3], middles, strict=True)
+    )
+    seen = images[:, rows, columns]
+    squares: np.ndarray = np.empty((len(images), size, size), dtype)
+    for batch in gen_batches(len(images), _PIXELS_PER_BATCH // seen[0].size + 1):
+        grey = to_luminance(seen[batch])  # less a constant, so that blanks stay exact
+        squares[batch] = down @ (grey - grey[:, :1, :1]) @ across.T
+    return squares
 
 
 def resize(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -51,7 +71,6 @@ def crop_field(images: np.ndarray, field: np.ndarray, wavelength: float) -> np.n
             f"A receptive field is {diameter:g} pixels across, too few to hold the "
             "filters' stripes. Check diameter (in degrees) and pixels_per_degree."
         )
-    windows, weights = [], []
     for size, middle in zip(images.shape[1:3], (-y, x), strict=True):
         if abs(middle) + step * (PATCH_SIZE // 2) > size / 2:
             raise ValueError(
@@ -60,13 +79,5 @@ def crop_field(images: np.ndarray, field: np.ndarray, wavelength: float) -> np.n
                 f"{images.shape[1]} x {images.shape[2]}. Check origin and diameter (in "
                 "degrees), or pad the images with the screen's background."
             )
-        offsets = step * (np.arange(PATCH_SIZE) - PATCH_SIZE // 2)
-        matrix = lanczos_weights(size, (size - 1) / 2 + middle + offsets, step)
-        windows.append(slice(matrix.indices.min(), matrix.indices.max() + 1))
-        weights.append(matrix[:, windows[-1]].toarray())
-    seen = images[:, windows[0], windows[1]]
-    patches = np.empty((len(images), PATCH_SIZE, PATCH_SIZE))
-    for rows in gen_batches(len(images), _PIXELS_PER_BATCH // seen[0].size + 1):
-        grey = to_luminance(seen[rows])  # less a constant, so that blanks stay exact
-        patches[rows] = weights[0] @ (grey - grey[:, :1, :1]) @ weights[1].T
-    return patches
+    middles = (np.array(images.shape[1:3]) - 1) / 2 + (-y, x)
+    return resample(images, middles, step, PATCH_SIZE)

@@ -1,16 +1,51 @@
-"""The wavelength of the filters behind a fitted mixture, read from its covariances."""
+"""How a mixture's covariances depend on its filters' wavelength."""
 
 from functools import cache
 
 import numpy as np
 
+from rofl_sk.gsm._distribution import Parameters
 from rofl_sk.gsm._filters import WAVELENGTH, make_kernels
 from rofl_sk.gsm._layout import make_layout
+from rofl_sk.gsm._neuron_model import NeuronModel
 
 _CANDIDATES = WAVELENGTH * 1.1 ** np.arange(-4, 13)  # 2.4 to 11 pixels
 _SLOPES = range(5)  # of the power spectrum: 0 is white noise, and 2 a photograph
+_PHOTOGRAPH = 2.25  # the slope that best suits the shipped models' photographs
 _FFT_SIZE = 32
 _MARGIN = 1.15  # how much worse the default must fit than the best, to be doubted
+
+
+def _expected_covariance(kernels: np.ndarray, slope: float) -> np.ndarray:
+    """Return that of the outputs, if the power falls as frequency**-slope."""
+    frequency = np.hypot(*np.meshgrid(*[np.fft.fftfreq(_FFT_SIZE)] * 2)).ravel()
+    frequency[0] = np.inf  # the filters have no mean
+    spectra = np.fft.fft2(kernels, (_FFT_SIZE,) * 2).reshape(len(kernels), -1)
+    scaled = (spectra / frequency ** (slope / 2)).view(np.float64)
+    return scaled @ scaled.T
+
+
+def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * values**exponent @ vectors.T
+
+
+def retune(model: NeuronModel, wavelength: float) -> Parameters:
+    """Approximate what the model would have learned with another wavelength.
+
+    Each covariance is whitened by the one that a photograph's spectrum gives for the
+    model's filters, and coloured by the one that it gives for the new filters.
+    """
+    weights, covariances, noise = model.parameters
+    if wavelength == model.filters.wavelength:
+        return model.parameters
+    kernels = make_kernels(model.filters.n_phases, wavelength, 0, len(noise))
+    old = _expected_covariance(model.filters.kernels_[: len(noise)], _PHOTOGRAPH)
+    new = _expected_covariance(kernels, _PHOTOGRAPH)
+    blocks = [np.ix_(columns, columns) for columns in model.layout.columns]
+    maps = [_power(new[block], 0.5) @ _power(old[block], -0.5) for block in blocks]
+    moved = [a @ matrix @ a.T for a, matrix in zip(maps, covariances, strict=True)]
+    return Parameters(weights, moved, noise * np.diag(new) / np.diag(old))
 
 
 def _correlations(covariance: np.ndarray) -> np.ndarray:
@@ -21,15 +56,10 @@ def _correlations(covariance: np.ndarray) -> np.ndarray:
 @cache
 def _expected_correlations(n_phases: int) -> np.ndarray:
     """Return those of the centre and vertical surround, (candidates, slopes, n, n)."""
-    frequency = np.hypot(*np.meshgrid(*[np.fft.fftfreq(_FFT_SIZE)] * 2)).ravel()
-    frequency[0] = np.inf  # the filters have no mean
-    expected = []
-    for wavelength in _CANDIDATES:
-        kernels = make_kernels(n_phases, wavelength)[: 12 * n_phases]
-        spectra = np.fft.fft2(kernels, (_FFT_SIZE,) * 2).reshape(len(kernels), -1)
-        covariances = (spectra / frequency**s @ spectra.conj().T for s in _SLOPES)
-        expected.append([_correlations(matrix.real) for matrix in covariances])
-    return np.array(expected)
+    banks = (make_kernels(n_phases, length, 0, 12 * n_phases) for length in _CANDIDATES)
+    return np.array(
+        [[_correlations(_expected_covariance(k, s)) for s in _SLOPES] for k in banks]
+    )
 
 
 def has_other_wavelength(joint_covariances: np.ndarray) -> bool:

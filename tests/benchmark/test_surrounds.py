@@ -91,3 +91,44 @@ def test_neurons_that_cannot_be_scored_are_named(images):
 def test_folds_must_hold_out_each_image_once(images, cv):
     with pytest.raises(ValueError, match="each image once"):
         score(images[:20], np.arange(20), cv=cv)
+
+
+@pytest.fixture(scope="module")
+def misplaced():
+    """A neuron with a surround, a third of a diameter right of the images' middle."""
+    wide = sample_patches([data.camera(), data.chelsea()], 500, size=35, random_state=0)
+    rates = rates_of(wide[:, :, 6:], "shared")
+    return wide, np.random.default_rng(0).poisson(rates, (2, 500))[..., None]
+
+
+TWO = {"shared": "shared", "none": "none"}
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_misplaced_field_warns_unless_it_is_fitted(misplaced):
+    with pytest.warns(UserWarning, match="changes which surround wins"):
+        assert score(*misplaced, models=TWO)["r"].argmax() == 1
+    assert score(*misplaced, models=TWO, origin=(1 / 3, 0))["r"].argmax() == 0
+    table = score(*misplaced, models=TWO, cv=3, fit_receptive_field=True)
+    best = table.loc[table["bits_per_spike"].argmax()]
+    assert best["model"] == "shared"
+    found = best[["x", "y", "diameter", "period", "normalized_r"]].astype(float)
+    assert_allclose(found, [1 / 3, 0, 1, 3.5 / 9, 1], atol=0.03)
+
+
+def test_the_field_is_fitted_without_the_test_images(misplaced):
+    images, counts = misplaced[0][:150], misplaced[1][0, :150, 0]
+    model = V1Regressor("none", pixels_per_degree=9, fit_receptive_field=True)
+    rates = cross_val_predict(model, images, counts, cv=KFold(2))
+    gains = counts * np.log(rates / counts.mean()) - rates + counts.mean()
+    table = score(images, counts, cv=KFold(2), fit_receptive_field=True)
+    assert_allclose(
+        table["bits_per_spike"], gains.sum() / counts.sum() / np.log(2), 0.02
+    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_noise_gives_no_field_a_score_or_a_warning(misplaced):
+    images, counts = misplaced[0][:200], np.random.default_rng(0).poisson(3, (200, 6))
+    assert abs(score(images, counts, cv=2, fit_receptive_field=True)["r"].mean()) < 0.08
+    score(images, counts, models=TWO)

@@ -1,0 +1,112 @@
+"""Images as a model neuron sees them through any receptive field near a given one."""
+
+import math
+from copy import copy
+from functools import cached_property
+from itertools import product
+from typing import Self
+
+import numpy as np
+
+from rofl_sk._validation import check_memory
+from rofl_sk.gsm._filters import FILTER_DIAMETER, PATCH_SIZE, make_kernels
+from rofl_sk.gsm._neuron_model import NeuronModel
+from rofl_sk.gsm._resampling import line_weights, resample
+from rofl_sk.gsm._wavelength import retune
+
+MAX_SHIFT, MAX_ZOOM = 5.5, 1.6  # in model pixels, of which a field spans 9; a factor
+
+_PATCH_REACH = PATCH_SIZE // 2 + 3  # with the lobes of the resampling
+_PLACES = [p for p in product(range(-4, 5, 2), repeat=2) if math.hypot(*p) < 5]
+_ANGLES, _STRETCHES = np.arange(0, 180, 22.5), (1, 1.55)
+
+
+class FieldView:
+    """The part of some images that a search for one receptive field can reach.
+
+    A *geometry* is x and y in model pixels from the given field, with y up; the log of
+    the diameter over the given one; the log of the filters' wavelength over the
+    model's; and the orientation in degrees.
+    """
+
+    def __init__(
+        self, images: np.ndarray, field: np.ndarray, model: NeuronModel
+    ) -> None:
+        self.model, self._images = model, images
+        x, y, diameter = field
+        step = diameter / FILTER_DIAMETER
+        self._kept = max(step / MAX_ZOOM, 1.0)  # image pixels in one of the window's
+        self._step = step / self._kept
+        self._reach = math.ceil(self._step * (MAX_SHIFT + MAX_ZOOM * _PATCH_REACH))
+        middles = (np.array(images.shape[1:3]) - 1) / 2 + (-y, x)
+        self._anchor = middles.round()  # so that small images are copied, not blurred
+        self._middles = self._reach + (middles - self._anchor) / self._kept
+        self._last: tuple[tuple[float, ...], np.ndarray] = (), np.empty(0)
+
+    def with_model(self, model: NeuronModel) -> Self:
+        """Return another model's view, with no second copy of the pixels."""
+        other = copy(self)
+        other.model, other._window = model, self._window
+        vars(other).pop("survey", None)
+        return other
+
+    @cached_property
+    def _window(self) -> np.ndarray:
+        """The pixels within reach, (side, side, n_images)."""
+        side = 2 * self._reach + 1
+        n_bytes = 8.0 * len(self._images) * side**2
+        check_memory(n_bytes, "The search for a receptive field", "Pass fewer images.")
+        window = resample(self._images, self._anchor, self._kept, side, np.float32)
+        return np.ascontiguousarray(window.transpose(1, 2, 0))
+
+    def _crop(self, x: float, y: float, zoom: float) -> np.ndarray:
+        """Return the patches as columns, (21 * 21, n_images)."""
+        (rows, down), (columns, across) = (
+            line_weights(
+                len(self._window),
+                middle + self._step * shift,
+                self._step * np.exp(zoom),
+                PATCH_SIZE,
+            )
+            for middle, shift in zip(self._middles, (-y, x), strict=True)
+        )
+        seen = self._window[rows, columns]
+        lines = down.astype(np.float32) @ seen.reshape(len(seen), -1)
+        patches = across.astype(np.float32) @ lines.reshape(PATCH_SIZE, *seen.shape[1:])
+        return patches.reshape(PATCH_SIZE**2, -1)
+
+    def estimates(self, *geometry: float) -> np.ndarray:
+        """Return the Gaussian estimates as ``even - 1j * odd``, (n_images,).
+
+        Their angle is the phase of the `grating` that would give them.
+        """
+        x, y, zoom, stretch, orientation = geometry
+        filters, n_inputs = self.model.filters, self.model.n_inputs
+        wavelength = filters.wavelength * np.exp(stretch)
+        kernels = make_kernels(filters.n_phases, wavelength, orientation, n_inputs)
+        kernels = kernels.reshape(n_inputs, -1).astype(np.float32)
+        if self._last[0] != (x, y, zoom):
+            self._last = (x, y, zoom), self._crop(x, y, zoom)
+        model = self.model._replace(parameters=retune(self.model, wavelength))
+        estimates = model.estimate_vertical((kernels @ self._last[1]).T)
+        return estimates @ np.array([1, -1j])[: filters.n_phases]
+
+    @cached_property
+    def survey(self) -> tuple[np.ndarray, np.ndarray]:
+        """A grid of geometries (n, 5), and rough responses for each (n, n_images).
+
+        They are the centre's amplitudes, partly normalised over orientations.
+        """
+        wavelengths = self.model.filters.wavelength * np.array(_STRETCHES)
+        kernels = [make_kernels(2, w, a, 2) for w in wavelengths for a in _ANGLES]
+        bank = np.reshape(kernels, (-1, PATCH_SIZE**2)).astype(np.float32)
+        shape = len(_PLACES), len(_STRETCHES), len(_ANGLES), 2, -1
+        outputs = np.reshape([bank @ self._crop(x, y, 0) for x, y in _PLACES], shape)
+        energies = np.sum(outputs**2, axis=3)
+        pooled = energies.mean(axis=2, keepdims=True) + np.finfo(np.float32).tiny
+        pooled += self.model.reg_covar * pooled.mean(axis=3, keepdims=True)
+        grid = [
+            (*place, 0, np.log(stretch), angle)
+            for place, stretch, angle in product(_PLACES, _STRETCHES, _ANGLES)
+        ]
+        return np.array(grid), (np.sqrt(energies) / pooled**0.3).reshape(len(grid), -1)
