@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,43 +14,24 @@ from rofl_sk._moments import observed_mean
 from rofl_sk._reporting import progress, warn_undefined
 from rofl_sk._units import warn_of_units
 from rofl_sk._validation import check_number, check_option, plain_arguments
-from rofl_sk.benchmark._description import Grid, Motion
-from rofl_sk.benchmark._description_fit import N_BLOCKS, Fit, Target, fit_description
+from rofl_sk.benchmark._description import Grid, Motion, Parameters
+from rofl_sk.benchmark._description_fit import (
+    Fit,
+    Target,
+    best_start,
+    fit_description,
+)
+from rofl_sk.benchmark._estimates import ESTIMATES, Summarizer
 from rofl_sk.benchmark._evaluation import Evaluation
 from rofl_sk.benchmark._experiment import Experiment, first_rows, number_rows
-from rofl_sk.benchmark._tuning import SPEED_OFFSET
 from rofl_sk.flow._fields import check_fields, sample_angles
 from rofl_sk.flow._retina import check_origin
 from rofl_sk.readouts._time import shift
 
-
-class _Quantity(NamedTuple):
-    """How a column's interval is made. Errors are on the scale that is fitted."""
-
-    allowance: float  # the SD that is added for a neuron of another form
-    limit: float  # the standard error above which there is no estimate
-    unit: str = "own"  # or "log"
-
-
-_QUANTITIES = {
-    "x": _Quantity(0.04, 0.2),
-    "y": _Quantity(0.04, 0.2),
-    "size": _Quantity(0.08, 0.45, "log"),
-    "direction": _Quantity(0.5, 30),
-    "direction_bandwidth": _Quantity(0.06, 0.25, "log"),
-    "speed": _Quantity(0.08, 0.5, "log"),
-    "speed_bandwidth": _Quantity(0.1, 0.35, "log"),
-    "surround_suppression": _Quantity(0.06, 0.25),
-    "latency": _Quantity(0.2, 2),
-}
-_ESTIMATES = [name + end for name in _QUANTITIES for end in ("", "_low", "_high")]
-COLUMNS = ["neuron", *_ESTIMATES, "r", "reason"]
-_SPATIAL = ["x", "y", "size", "surround_suppression"]
-_T = stats.t.ppf(0.975, N_BLOCKS - 1)
-_N_DRAWS = 200
+COLUMNS = ["neuron", *ESTIMATES, "r", "reason"]
 _FIRST_BINS, _STRETCH = 2000, 100  # of the predictions, for the first fit
+_START_FRAMES = 8000  # at most, for the coarse search
 _EXTRA_LAGS = 2  # on each side, so that a peak at the read-out's last lag shows
-_KERNEL_BLUR = 0.012  # seconds, or 0.6 lags if that is more
 _LEAST_NOISE = 0.01  # of the responses' variance
 _LEAST_SHARE = 0.7  # of the variance that the encoding model explains
 _FALSE_ALARMS = 1e-4
@@ -59,16 +40,6 @@ _UNSCORED = "it is silent or constant, or has too few bins"
 _UNPREDICTED = "the model predicts it too badly (r is under min_r)"
 _UNDRIVEN = "no motion excites it more than chance would"
 _MISFIT = "one place, direction and speed predict it much worse than the model does"
-
-
-def _latencies(kernels: np.ndarray, lags: np.ndarray, width: float) -> np.ndarray:
-    """Return the centre of the top quarter of each smoothed kernel, in bins."""
-    blur = max(_KERNEL_BLUR / width, 0.6 * np.median(np.diff(lags)))
-    times = np.arange(lags[0] - blur, lags[-1] + blur, blur / 10)
-    smooth = kernels @ np.exp(-0.5 * ((lags[:, None] - times) / blur) ** 2)
-    peaks = smooth.max(axis=1, keepdims=True)
-    top = np.maximum(smooth - peaks + abs(peaks) / 4, 1e-300)
-    return top @ times / top.sum(axis=1)
 
 
 class Characterizer:
@@ -93,7 +64,7 @@ class Characterizer:
         self.min_r, self.refine = check_number(min_r, "min_r", 0, 1), refine
         self.result, self.origin = result, check_origin(origin)
         self.recording, self.predictions = result.recording, result.predictions[model]
-        self.bin_width, scores = self.recording.bin_width or np.nan, result.by_neuron
+        scores = result.by_neuron
         self.r = scores["r"][[name == model for name in scores["model"]]].to_numpy()
 
         fields = _check_flow(self.recording.stimulus)
@@ -109,10 +80,8 @@ class Characterizer:
         self.sources = np.column_stack(
             [shift(self.frame, -lag, self.trial, -1) for lag in self.lags]
         )
-
-    def bins(self, neuron: int) -> np.ndarray:
-        """Return the bins in which a neuron has a held-out prediction."""
-        return np.flatnonzero(~np.isnan(self.predictions[:, neuron]))
+        bin_width = self.recording.bin_width or np.nan
+        self.summarizer = Summarizer(self.motion, self.lags, bin_width, self.origin)
 
     def describe(self, neuron: int) -> tuple[dict[str, Any], Fit | None]:
         """Return a neuron's row of the table, and its fit if it has one."""
@@ -121,11 +90,18 @@ class Characterizer:
             return {"r": r, "reason": _UNSCORED if np.isnan(r) else _UNPREDICTED}, None
         recorded, predicted = self.targets(neuron)
         stretch = np.arange(len(predicted.values)) // _STRETCH
-        first = predicted.take(stretch % -(-len(stretch) // _FIRST_BINS) == 0)
-        of_model = fit_description(self.motion, first, self._start(predicted))
+        some = stretch % -(-len(stretch) // _FIRST_BINS) == 0
+        of_model = fit_description(
+            self.motion, predicted.take(some), self._start(predicted)
+        )
+        # A model may find the place and direction, and yet have a far-fetched shape.
+        found = Parameters(*of_model.parameters)
+        plain = Parameters(*self.motion.prior()[0])
+        plain = plain._replace(x=found.x, y=found.y, direction=found.direction)
+        start = best_start(self.motion, recorded.take(some), np.array([found, plain]))
+        fit = fit_description(self.motion, recorded, start)
         if not self.refine:
             of_model = fit_description(self.motion, predicted, of_model.parameters)
-        fit = fit_description(self.motion, recorded, of_model.parameters)
 
         chance = stats.chi2.isf(_FALSE_ALARMS, len(fit.gradient))
         if fit.chi_squared() < chance or fit.kernel.max() < -fit.kernel.min() / 2:
@@ -135,11 +111,12 @@ class Characterizer:
         if signal < _LEAST_SHARE * (signal + np.mean(fit.residuals**2) - 1):
             return {"r": r, "reason": _MISFIT}, of_model
         reported = fit if self.refine else of_model
-        return self._summarize(reported, fit) | {"r": r}, reported
+        return self.summarizer.row(reported, fit) | {"r": r}, reported
 
     def targets(self, neuron: int) -> tuple[Target, Target]:
         """Return a neuron's responses, and the model's held-out predictions of them."""
-        bins, y = self.bins(neuron), self.recording.responses[:, neuron]
+        bins = np.flatnonzero(~np.isnan(self.predictions[:, neuron]))
+        y = self.recording.responses[:, neuron]
         lags = range(1, self.result.history + 1)
         columns = [np.ones(len(y)), *(shift(y, -k, self.trial, np.nan) for k in lags)]
         if self.recording.covariates is not None:
@@ -152,111 +129,23 @@ class Characterizer:
         return recorded, recorded._replace(values=predicted.astype(float))
 
     @cached_property
-    def _starts(self) -> tuple[np.ndarray, np.ndarray]:
-        grid, drives = self.motion.starts()
+    def _starts(self) -> tuple[np.ndarray, slice, np.ndarray]:
+        """A coarse grid of parameters, some frames, and the standardised drives."""
+        some = np.s_[:: 1 + len(self.motion.cos) // _START_FRAMES]
+        grid, drives = self.motion.starts(some)
         drives -= drives.mean(axis=0)
-        return grid, drives / np.maximum(drives.std(axis=0), 1e-6)
+        return grid, some, drives / np.maximum(drives.std(axis=0), 1e-6)
 
     def _start(self, target: Target) -> np.ndarray:
         """Return the point of a coarse grid that, at some lag, correlates best."""
-        grid, drives = self._starts
+        grid, some, drives = self._starts
         known = np.linalg.lstsq(target.nuisances, target.values)[0]
         values = target.values - target.nuisances @ known
         sums = [
-            np.bincount(frames + 1, values, len(drives) + 1)[1:]
+            np.bincount(frames + 1, values, len(self.motion.cos) + 1)[1:][some]
             for frames in target.sources.T
         ]
         return grid[(np.array(sums, drives.dtype) @ drives).max(axis=0).argmax()]
-
-    def _measure(self, draws: np.ndarray) -> pd.DataFrame:
-        parameters, kernels = np.hsplit(draws, [-len(self.lags)])
-        found = self.motion.grid.measure(parameters)
-        found["latency"] = np.full(len(draws), np.nan)
-        if len(self.lags) > 1:
-            found["latency"] = _latencies(kernels, self.lags, self.bin_width)
-        return pd.DataFrame(found)
-
-    def _summarize(self, reported: Fit, fit: Fit) -> dict[str, Any]:
-        """Measure the `reported` fit, with the intervals of the `fit` to responses."""
-        best = np.r_[fit.parameters, fit.kernel]
-        rng, errors = np.random.default_rng(0), []
-        for covariance in fit.covariances():
-            draws = rng.multivariate_normal(best, covariance, _N_DRAWS, method="eigh")
-            found = self._measure(np.vstack([best, draws]))
-            errors.append(found.std())
-        center, error = found.iloc[0], pd.concat(errors, axis=1).max(axis=1)
-        estimate = self._measure(
-            np.r_[reported.parameters, reported.kernel][None]
-        ).iloc[0]
-        table = pd.DataFrame(list(_QUANTITIES.values()), list(_QUANTITIES))
-        table.loc[["x", "y"], "allowance"] *= np.exp(center["size"])
-        table.loc[["x", "y"], "limit"] *= self.motion.grid.fov
-        if len(self.lags) > 1:
-            lag = max(np.diff(self.lags).min(), 0.025 / self.bin_width)
-            table.loc["latency", ["allowance", "limit"]] *= lag
-        reach = _T * np.hypot(error, table["allowance"])
-        rows = pd.DataFrame(
-            {
-                "": estimate,
-                "_low": np.minimum(center - reach, estimate),
-                "_high": np.maximum(center + reach, estimate),
-            }
-        )
-        reasons = self._undetermined(center, estimate, error > table["limit"])
-        rows.loc[table["unit"] == "log"] = np.exp(rows.loc[table["unit"] == "log"])
-        rows.loc[["x", "y"]] += np.array(self.origin)[:, None]
-        rows.loc["direction"] -= 360 * (estimate["direction"] // 360)
-        rows.loc["speed"] = (rows.loc["speed"] - SPEED_OFFSET).clip(0)
-        rows.loc["surround_suppression"] = rows.loc["surround_suppression"].clip(0, 1)
-        rows.loc["latency"] *= self.bin_width
-        rows.loc[[name for names in reasons.values() for name in names]] = np.nan
-        row = {name + end: rows.at[name, end] for name in rows.index for end in rows}
-        return row | {"reason": "; ".join(reasons)}
-
-    def _undetermined(
-        self, center: pd.Series, estimate: pd.Series, is_vague: pd.Series
-    ) -> dict[str, list[str]]:
-        """Return the quantities that have no estimate, by the reason."""
-        motion, reasons = self.motion, {}
-        least = {
-            "x": motion.grid.x[0],
-            "y": motion.grid.y[0],
-            "speed": motion.quantiles[0.001],
-        }
-        most = {
-            "x": motion.grid.x[-1],
-            "y": motion.grid.y[-1],
-            "speed": motion.quantiles[0.999],
-        }
-        margin = dict.fromkeys("xy", 0.15 * motion.grid.fov) | {"speed": 0.1}
-        is_out = {
-            name: not all(
-                least[name] - margin[name] <= v[name] <= most[name] + margin[name]
-                for v in (center, estimate)
-            )
-            for name in least
-        }
-        if is_vague["x"] or is_vague["y"]:
-            reasons["the recording does not determine its place"] = _SPATIAL
-        elif is_out["x"] or is_out["y"]:
-            reasons["its field lies outside the stimulus's window"] = _SPATIAL
-        for name in "direction", "speed":
-            both = [name, f"{name}_bandwidth"]
-            if is_out.get(name):
-                reasons["its response has no peak among the speeds shown"] = both
-            elif is_vague[name]:
-                reasons[f"the recording does not determine its {name}"] = both
-        if len(self.lags) == 1 and self.recording.bin_width:
-            reasons["a read-out with one lag gives no latency"] = ["latency"]
-        elif (
-            center["latency"] > self.lags[-1] - 1
-            or 0 < self.lags[0] > center["latency"] - 1
-        ):
-            reasons["its latency may lie outside the lags"] = ["latency"]
-        told = {name for names in reasons.values() for name in names}
-        if rest := [name for name in is_vague.index[is_vague] if name not in told]:
-            reasons[f"the recording does not determine its {', '.join(rest)}"] = rest
-        return reasons
 
 
 def _check_flow(stimulus: Any) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 Motion in direction θ at log speed u excites a pixel by
 
-    e = (exp(κ (cos(θ - θ₀) - 1)) + pedestal) · exp(-(u - u₀)² / 2σ²).
+    e = (exp(κ (cos(θ - θ₀) - 1)) + pedestal) · exp(-z² / 2),
+    z = (d + skew · (√(1 + d²) - 1)) / σ,  d = u - u₀.
 
 C and S are the means of e under a Gaussian field and under a wider one, and the drive
 is (exp(a C) - 1) / a · exp(-w S). Arrays of parameters have those of `Parameters` along
@@ -35,6 +36,7 @@ class Parameters(NamedTuple):
     log_concentration: float
     log_speed: float  # u₀
     log_speed_width: float
+    skew: float
     pedestal: float
     expansion: float  # a
     suppression: float  # w
@@ -80,8 +82,12 @@ class Grid:
 
         steps = (np.arange(_N_STEPS) + 0.5) / _N_STEPS
         turns = np.exp(np.exp(p.log_concentration) * (np.cos(np.pi * steps) - 1))
-        sigmas = 8 * share_above_half(peak * np.exp(-0.5 * (4 * steps) ** 2))
-        x, y, log_size, _, direction, _, log_speed, log_width, *_ = draws.T
+        half = 4 * share_above_half(peak * np.exp(-0.5 * (4 * steps) ** 2))
+        x, y, log_size, _, direction, _, log_speed, log_width, skew, *_ = draws.T
+        skew = skew.clip(-0.9, 0.9)
+        # Solve for the d at which z is -half and +half.
+        q = skew + np.outer([-1, 1], half * np.exp(log_width))
+        slow, fast = (q - skew * np.sqrt(q**2 + 1 - skew**2)) / (1 - skew**2)
         return {
             "x": x,
             "y": y,
@@ -89,7 +95,7 @@ class Grid:
             "direction": np.degrees(direction),
             "direction_bandwidth": np.log(360 * share_above_half(turns + p.pedestal)),
             "speed": log_speed,
-            "speed_bandwidth": log_width + np.log(sigmas / np.log(2)),
+            "speed_bandwidth": np.log((fast - slow) / np.log(2)),
             "surround_suppression": 1 - by_size[:, -1] / by_size.max(axis=1),
         }
 
@@ -118,8 +124,8 @@ class Motion:
         """Return the mean and SD of a weak Gaussian prior on the parameters."""
         fov, usual = self.grid.fov, self.quantiles[0.5]
         size = np.log(fov / 4)
-        mean = Parameters(0, 0, size, np.log(2.5), 0, 0.7, usual, 0, 0, 0, 0)
-        sd = Parameters(fov, fov, 1, 0.25, 10, 1, 2, 0.7, 0.5, 1.5, 1)
+        mean = Parameters(0, 0, size, np.log(2.5), 0, 0.7, usual, 0, 0, 0, 0, 0.3)
+        sd = Parameters(fov, fov, 1, 0.25, 10, 1, 2, 0.7, 0.25, 0.5, 1.5, 0.7)
         return np.array(mean), np.array(sd)
 
     def drive(self, values: np.ndarray, frames: np.ndarray) -> np.ndarray:
@@ -132,20 +138,23 @@ class Motion:
         both = [self.grid.weights(p.x, p.y, s) for s in (size, size * ratio)]
         weights = np.stack(both, axis=1).astype(np.float32)  # (4, C or S, pixels)
 
-        pooled = np.empty((9, 2, len(frames)))
+        pooled = np.empty((10, 2, len(frames)))
         for part in gen_batches(len(frames), max(_CHUNK_PIXELS // len(self.grid.x), 1)):
             rows = frames[part]
             c, s = self.cos[rows], self.sin[rows]
-            z = (self.log_speed[rows] - p.log_speed) / width
+            d = self.log_speed[rows] - p.log_speed
+            bend = np.sqrt(1 + d * d)
+            z = (d + p.skew * (bend - 1)) / width
             by_speed = np.exp(-0.5 * z * z)
             tuned = by_speed * np.exp(kappa * cos * c + kappa * sin * s - kappa)
             e = tuned + p.pedestal * by_speed
             pooled[:4, :, part] = (weights.reshape(8, -1) @ e.T).reshape(4, 2, -1)
-            for i, term in enumerate(
-                [tuned * c, tuned * s, e * z, e * z * z, by_speed]
-            ):
+            ez = e * z
+            by_peak = ez * (1 + p.skew * d / bend)
+            terms = tuned * c, tuned * s, by_peak, ez * z, ez * (1 - bend), by_speed
+            for i, term in enumerate(terms):
                 pooled[4 + i, :, part] = weights[0] @ term.T
-        e, by_x, by_y, by_size, c, s, ez, ezz, by_speed = pooled
+        e, by_x, by_y, by_size, c, s, by_peak, by_width, by_skew, by_speed = pooled
         slopes = [
             by_x,
             by_y,
@@ -153,8 +162,9 @@ class Motion:
             by_size * [[0], [1]],
             kappa * (cos * s - sin * c),
             kappa * (cos * c + sin * s - e + p.pedestal * by_speed),
-            ez / width,
-            ezz,
+            by_peak / width,
+            by_width,
+            by_skew / width,
             by_speed,
         ]
         (center, surround), a, w = e, p.expansion, p.suppression
@@ -163,7 +173,7 @@ class Motion:
         by_a = (_combine(center, surround, a + 1e-6, w) - drive) / 1e-6
         return np.vstack([drive, (chain * slopes).sum(axis=1), by_a, -surround * drive])
 
-    def starts(self) -> tuple[np.ndarray, np.ndarray]:
+    def starts(self, frames: slice) -> tuple[np.ndarray, np.ndarray]:
         """Return a coarse grid of parameters, and their drives (n_frames, n_starts)."""
         n_places, n_directions, n_speeds = _N_STARTS
         xs, ys = (
@@ -175,12 +185,14 @@ class Motion:
             self.grid.weights(*place, np.exp(usual.log_size))[0] for place in places
         ]
         pool = np.transpose(pools).astype(np.float32)
-        grid, drives, slow, fast = [], [], self.quantiles[0.05], self.quantiles[0.95]
+        speeds = np.linspace(self.quantiles[0.05], self.quantiles[0.95], n_speeds)
+        cos, sin, log_speed = self.cos[frames], self.sin[frames], self.log_speed[frames]
+        by_speeds = {u: np.exp(-0.5 * (log_speed - u) ** 2) for u in speeds.tolist()}
+        grid, drives = [], []
         for angle in np.linspace(0, 2 * np.pi, n_directions, endpoint=False).tolist():
-            turn = float(np.cos(angle)) * self.cos + float(np.sin(angle)) * self.sin
+            turn = float(np.cos(angle)) * cos + float(np.sin(angle)) * sin
             by_direction = np.exp(2 * (turn - 1))
-            for u in np.linspace(slow, fast, n_speeds).tolist():
-                by_speed = np.exp(-0.5 * (self.log_speed - u) ** 2)
+            for u, by_speed in by_speeds.items():
                 drives.append(by_direction * by_speed @ pool)
                 grid += [
                     usual._replace(x=x, y=y, direction=angle, log_speed=u)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import orth
 
-from rofl_sk.benchmark._description import Motion
+from rofl_sk.benchmark._description import Motion, Parameters
 
 N_BLOCKS = 40  # stretches of the recording, whose errors count as independent
 _MAX_STEPS, _SETTLED = 25, 0.5  # in χ², where one standard error is 1
 _FURTHEST = 3.0  # from the prior's mean, in its SDs
 _LONGEST_STEP = 0.7  # likewise
-_LEAST_PEDESTAL, _PEDESTAL = -0.8, 8  # at -1 the preferred motion would not excite
+_LEAST_PEDESTAL = -0.8  # at -1 the preferred motion would not excite
 
 
 class Target(NamedTuple):
@@ -40,6 +40,7 @@ class Fit(NamedTuple):
     precision: np.ndarray  # of their prior
     gradient: np.ndarray  # of the log posterior
     cost: float
+    frames: np.ndarray  # each bin's frame at the first lag
 
     @property
     def hessian(self) -> np.ndarray:
@@ -47,15 +48,18 @@ class Fit(NamedTuple):
         return self.jacobian.T @ self.jacobian + np.diag(self.precision)
 
     def covariances(self) -> list[np.ndarray]:
-        """Return the posterior's, and the sandwich estimate over blocks of time.
+        """Return the posterior's, and sandwich estimates over times and over stimuli.
 
-        The second allows for slow noise and for noise that grows with the rate. The
-        first holds when there are few bins.
+        The first holds when there are few bins. The second allows for slow noise, and
+        the third for a misfit that every repeat of a stimulus shares.
         """
         posterior = np.linalg.inv(self.hessian)
-        scores = _sum_blocks(self.jacobian * self.residuals[:, None])
-        spread = scores.T @ scores + np.diag(self.precision)
-        return [posterior, posterior @ spread @ posterior]
+        scores, found = self.jacobian * self.residuals[:, None], [posterior]
+        for rows in scores, scores[np.argsort(self.frames, kind="stable")]:
+            sums = _sum_blocks(rows)
+            spread = sums.T @ sums + np.diag(self.precision)
+            found.append(posterior @ spread @ posterior)
+        return found
 
     def chi_squared(self) -> float:
         """Return the evidence that the stimulus matters, allowing for slow noise."""
@@ -102,15 +106,29 @@ class _Problem:
         gradient = residuals @ jacobian - precision * offsets
         cost = residuals @ residuals + precision @ offsets**2
         return Fit(
-            parameters, kernel, signal, residuals, jacobian, precision, gradient, cost
+            parameters,
+            kernel,
+            signal,
+            residuals,
+            jacobian,
+            precision,
+            gradient,
+            cost,
+            self.sources[:, 0],
         )
 
 
+def best_start(motion: Motion, target: Target, starts: np.ndarray) -> np.ndarray:
+    """Return the row of `starts` that fits best."""
+    fits = map(_Problem(motion, target).at, starts)
+    return min(fits, key=lambda fit: fit.cost).parameters
+
+
 def fit_description(motion: Motion, target: Target, start: np.ndarray) -> Fit:
-    """Climb from `start` by Levenberg-Marquardt steps, until they gain only noise."""
+    """Take Levenberg-Marquardt steps from `start`, until they gain little."""
     problem, n = _Problem(motion, target), len(start)
     low, high = problem.mean + np.outer([-_FURTHEST, _FURTHEST], problem.sd)
-    low[_PEDESTAL] = _LEAST_PEDESTAL
+    low[Parameters._fields.index("pedestal")] = _LEAST_PEDESTAL
     fit, damping = problem.at(start), 0.0
     for _ in range(_MAX_STEPS):
         damped = fit.hessian + np.diag(damping * fit.precision)

@@ -7,10 +7,10 @@ from rofl_sk.flow._natural import NaturalFlowGenerator
 from rofl_sk.flow._probing import (
     MotionTuning,
     motion_tuning,
-    preferred_flow,
     receptive_fields,
 )
 from rofl_sk.flow._stimuli import HeadingFlow, Hyperflow, UniformMotion
+from rofl_sk.flow._synthesis import distinguishing_flow, preferred_flow
 from rofl_sk.flow._video import VideoFlow
 from rofl_sk.flow._window import DenseFlowWindow
 
@@ -24,6 +24,7 @@ __all__ = [
     "ROFLGenerator",
     "UniformMotion",
     "VideoFlow",
+    "distinguishing_flow",
     "motion_tuning",
     "preferred_flow",
     "receptive_fields",

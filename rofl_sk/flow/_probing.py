@@ -13,7 +13,7 @@ from rofl_sk._arrays import as_array, named_shape
 from rofl_sk._models import respond
 from rofl_sk._reporting import warn
 from rofl_sk._units import RADIANS_PER_DEGREE, RESCALED
-from rofl_sk._validation import check_number, field_size, plain_arguments
+from rofl_sk._validation import field_size, plain_arguments
 from rofl_sk.flow._fields import Size, check_fields
 from rofl_sk.flow._stimuli import UniformMotion, find_columns
 
@@ -221,80 +221,3 @@ def receptive_fields(model: Any, X: ArrayLike) -> np.ndarray:
             slopes.append((latents[1:] - latents[0]) / step)
         total += np.concatenate(slopes) ** 2
     return np.sqrt(total.T.reshape(-1, *fields.shape[1:]).sum(axis=1) / len(fields))
-
-
-@plain_arguments
-def preferred_flow(
-    model: Any,
-    X: ArrayLike,
-    latent: int,
-    *,
-    sign: int = 1,
-    n_steps: int = 30,
-    n_components: int = 64,
-) -> np.ndarray:
-    """Find the flow that drives a latent most.
-
-    The search starts from the best field in `X` and climbs the latent's gradient. It
-    keeps that field's total energy, and moves only along the leading singular vectors
-    of `X`, so that the result is neither just faster nor pixel noise. It finds a
-    local maximum.
-
-    Parameters
-    ----------
-    model : fitted transformer or callable
-        It gets rows of flow, and gives a row of latents for each.
-    X : array-like of shape (n, 2 * size * size) or (n, 2, rows, columns)
-        Candidate fields, such as a few thousand training scenes.
-    latent : int
-        The column of the model's output.
-    sign : {1, -1}, default=1
-        A latent's sign is arbitrary: -1 looks for its lowest value.
-    n_steps : int, default=30
-        The most gradient steps to take. 0 returns the best field in `X`.
-    n_components : int, default=64
-        How many singular vectors of `X` the search moves along.
-
-    Returns
-    -------
-    float32 ndarray of shape (2, rows, columns)
-        The flow, in the units of `X`.
-
-    Examples
-    --------
-    >>> from sklearn.decomposition import PCA
-    >>> from rofl_sk.flow import ROFLGenerator, preferred_flow
-    >>> X, _ = ROFLGenerator(size=5, random_state=0).sample(200)
-    >>> pca = PCA(3).fit(X)
-    >>> best = preferred_flow(pca, X, latent=0)
-    >>> bool(pca.transform(best.reshape(1, -1))[0, 0] > pca.transform(X)[:, 0].max())
-    True
-    """
-    fields = check_fields(X, square=False)
-    if sign not in (1, -1):
-        raise ValueError(f"sign must be 1 or -1; got {sign!r}.")
-    check_number(n_steps, "n_steps", 0, integer=True)
-    check_number(n_components, "n_components", 1, integer=True)
-    rows = fields.reshape(len(fields), -1)
-    n_latents = respond(model, rows[:1]).shape[1]
-    check_number(latent, "latent", 0, n_latents - 1, integer=True)
-
-    def drive(candidates: np.ndarray) -> np.ndarray:
-        return sign * respond(model, candidates)[:, latent]
-
-    best = rows[drive(rows).argmax()].astype(np.float64)
-    radius = np.linalg.norm(best)
-    if n_steps and radius:
-        basis = np.linalg.svd(rows, full_matrices=False).Vh[:n_components]
-        turns = np.r_[0, np.geomspace(1e-3, 1, 12)][:, None]  # rad; 0 stays put
-        for _ in range(n_steps):
-            nudged = best + _NUDGE * radius * np.concatenate([basis, -basis])
-            gradient = np.subtract(*drive(nudged).reshape(2, -1)) @ basis
-            tangent = gradient - (gradient @ best) * best / radius**2
-            tangent *= radius / (np.linalg.norm(tangent) or 1.0)
-            candidates = np.cos(turns) * best + np.sin(turns) * tangent
-            choice = drive(candidates).argmax() if tangent.any() else 0
-            if choice == 0:
-                break
-            best = candidates[choice]
-    return best.reshape(fields.shape[1:]).astype(np.float32)

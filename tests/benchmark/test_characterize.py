@@ -14,8 +14,19 @@ from rofl_sk import BrainAlignmentScorer
 from rofl_sk._arrays import pixel_names
 from rofl_sk.benchmark import characterize_neurons, evaluate, profile_neuron
 from rofl_sk.benchmark._description import Grid, Motion, Parameters
-from rofl_sk.datasets import Recording, make_hyperflow, simulate_mt_neurons
-from rofl_sk.flow import Hyperflow, UniformMotion, motion_tuning, receptive_fields
+from rofl_sk.datasets import (
+    Recording,
+    fetch_osborne_mt,
+    make_hyperflow,
+    simulate_mt_neurons,
+)
+from rofl_sk.flow import (
+    Hyperflow,
+    MotionTuning,
+    UniformMotion,
+    motion_tuning,
+    receptive_fields,
+)
 from rofl_sk.plotting import plot_neuron
 
 pytestmark = pytest.mark.filterwarnings(
@@ -87,18 +98,23 @@ def result():
 
 def test_the_slopes_of_the_drive_are_its_derivatives():
     motion, frames = Motion(hyperflow(20), Grid(PLACES, PLACES)), np.arange(20)
-    at = np.array(Parameters(2, -3, 1.3, 1, 0.5, 0.6, 2, 0.1, 0.2, 0.7, 0.4))
+    at = np.array(Parameters(2, -3, 1.3, 1, 0.5, 0.6, 2, 0.1, 0.3, 0.2, 0.7, 0.4))
     numeric = approx_fprime(at, lambda p: motion.drive(p, frames)[0], 1e-3)
     assert_allclose(motion.drive(at, frames)[1:], numeric.T, atol=2e-3)
 
 
 def test_widths_follow_their_formulas_for_a_plain_cell():
-    at = Parameters(0, 0, 1, 1, 0, np.log(3), 2, np.log(1.2), 0, 0, 0)
-    found = Grid(PLACES, PLACES).measure(np.array([at, at._replace(suppression=1)]))
+    at = Parameters(0, 0, 1, 1, 0, np.log(3), 2, np.log(1.2), 0, 0, 0, 0)
+    others = at._replace(suppression=1), at._replace(skew=0.5)
+    found = Grid(PLACES, PLACES).measure(np.array([at, *others]))
     half = np.degrees(np.arccos(np.log(np.cosh(3)) / 3))
     assert np.exp(found["direction_bandwidth"][0]) == pytest.approx(2 * half, rel=0.02)
     octaves = 2.355 * 1.2 / np.log(2)
     assert np.exp(found["speed_bandwidth"][0]) == pytest.approx(octaves, rel=0.02)
+    d = np.arange(-9, 9, 0.001)
+    curve = np.exp(-0.5 * ((d + 0.5 * (np.hypot(1, d) - 1)) / 1.2) ** 2)
+    octaves = np.ptp(d[curve > 0.5]) / np.log(2)
+    assert np.exp(found["speed_bandwidth"][2]) == pytest.approx(octaves, rel=0.02)
     assert found["surround_suppression"][0] == pytest.approx(0, abs=1e-9)
     assert 0.3 < found["surround_suppression"][1] < 1 - np.exp(-1)
 
@@ -284,3 +300,16 @@ def test_bad_input(result):
         characterize(with_stimulus(np.ones((3000, 9))))
     with pytest.warns(UserWarning, match="Convert deg/s"):
         characterize(with_stimulus(np.degrees(result.recording.stimulus)), min_r=1)
+
+
+def test_real_mt_cells_agree_with_their_raw_tuning_curves(data_dir):
+    cells = fetch_osborne_mt()
+    table = characterize(fit(fetch_osborne_mt(as_recording=True)))
+    directions, speeds = map(np.unique, cells.stimulus.to_numpy().T)
+    curves = np.reshape(cells.responses, (len(directions), len(speeds), -1))
+    raw = MotionTuning(directions, speeds, curves).to_frame()
+    assert (abs((table["direction"] - raw["direction"] + 180) % 360 - 180) < 10).all()
+    at_best = curves[curves.sum(axis=1).argmax(axis=0), :, np.arange(len(table))]
+    octaves = np.log2(table["speed"] / speeds[at_best.argmax(axis=1)])
+    assert abs(octaves).fillna(np.inf).median() < 0.5
+    assert table["x"].isna().all()

@@ -72,15 +72,6 @@ def test_a_nonlinear_receptive_field_is_the_rms_gradient():
     assert_allclose(receptive_fields(model, X), expected, atol=0.02)
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_a_linear_latent_prefers_its_weights(X, sign):
-    pca = PCA(3).fit(X)
-    start = X[(sign * pca.transform(X)[:, 1]).argmax()]
-    assert_array_equal(preferred_flow(pca, X, 1, sign=sign, n_steps=0).ravel(), start)
-    best = preferred_flow(pca, X, 1, sign=sign).ravel()
-    assert_allclose(best / np.linalg.norm(start), sign * pca.components_[1], atol=2e-3)
-
-
 def test_a_dead_latent_stays_at_its_start(X):
     assert_array_equal(
         preferred_flow(FunctionTransformer(toy_latents), X, 3).ravel(), X[0]
