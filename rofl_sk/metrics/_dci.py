@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._arrays import check_numeric
 from rofl_sk._fitting import atomic_fit
@@ -29,16 +30,34 @@ from rofl_sk.metrics._dci_result import SCORES, DCIResult
 from rofl_sk.metrics._dci_scores import (
     Moments,
     concentrations,
+    correlation_ratios,
     explain_undefined,
+    factor_scores,
     measure,
+    resample_rows,
     resampled_moments,
     score_resamples,
 )
+from rofl_sk.metrics._factors import (
+    Categories,
+    as_table,
+    find_categories,
+    with_codes,
+    with_labels,
+)
 from rofl_sk.metrics._importance import coefficient_importances
 from rofl_sk.metrics._information import mutual_information_gap
-from rofl_sk.metrics._probes import least_squares, make_regressor, regressor_importances
+from rofl_sk.metrics._probes import (
+    choose_importance,
+    fit_probe,
+    least_squares,
+    make_probe,
+    probe_importances,
+    takes_classes,
+)
 
 _MOST_FORGONE = 0.05
+_WITHOUT_PROBE = ("mutual_information_gap", "sap", "mcc")
 
 
 class DCIScorer(BaseScorer):
@@ -60,15 +79,17 @@ class DCIScorer(BaseScorer):
     ----------
     metric : str, default="informativeness"
         What `score` and ``scoring=`` return: "informativeness", "disentanglement",
-        "completeness" or "mutual_information_gap".
-    probe : {"linear", "lasso", "forest"} or regressor, default="linear"
-        Least squares, a cross-validated lasso, a random forest, or any regressor. All
-        but the first are fitted once for each factor, on standardised data.
+        "completeness", "mutual_information_gap", "sap" or "mcc".
+    probe : {"linear", "lasso", "forest"}, regressor or classifier, default="linear"
+        Least squares, a cross-validated lasso, a random forest, or any estimator. All
+        but the first are fitted once for each factor, on standardised data. Categorical
+        factors get the forest or your classifier, and otherwise logistic regression.
+        Beside a classifier, continuous factors get least squares.
     importance : {"auto", "permutation", "coefficient"}, default="auto"
         "permutation" is the fall in R²: exact for ``probe="linear"``, and from real
         shuffles otherwise. "coefficient" is ``|w| * sd(z) / sd(g)``. "auto" takes
         the coefficients of a lasso, the ``feature_importances_`` of a probe that has
-        them, and "permutation" for the rest.
+        them, and "permutation" for the rest and for a mix of probes.
     average : {"weighted", "uniform"}, default="weighted"
         Whether the mean disentanglement weights each latent by its share of all
         importance, or counts every latent that has any importance alike.
@@ -96,17 +117,23 @@ class DCIScorer(BaseScorer):
         ``scoring=``.
     verbose : int, default=0
         Whether to show progress over the factors, for probes other than "linear".
+    categorical : "auto" or list, default="auto"
+        The factors whose values are classes, by name, by position or as a mask. "auto"
+        takes those of text or of pandas' ``category`` type and, if `probe` is a
+        classifier, those of whole numbers.
 
     Attributes
     ----------
     coef_ : ndarray of shape (n_factors, n_latents)
-        The weights of the linear probe; only with ``probe="linear"``.
+        The weights of the linear probe; only if it reads every factor.
     intercept_ : ndarray of shape (n_factors,)
         Its intercepts.
     damping_ : float
         The damping that it used.
-    probes_ : list of regressors
-        One for each factor; empty with ``probe="linear"``.
+    probes_ : list of estimators
+        One for each factor, with None for the linear probe; empty if that reads all.
+    categories_ : dict of int to Index
+        The classes of each categorical factor, under the position of its column.
     varying_ : ndarray of bool of shape (n_latents,)
         Which latents vary.
     active_ : ndarray of bool of shape (n_latents,)
@@ -130,8 +157,10 @@ class DCIScorer(BaseScorer):
     """
 
     __metadata_request__score = {"targets": True}  # noqa: RUF012
-    damping: str | float = "auto"  # these two are for pickles that lack the settings
+    damping: str | float = "auto"  # these are for pickles that lack them
     verbose = 0
+    categorical: Any = "auto"
+    _categories: Categories = {}  # noqa: RUF012
 
     def __init__(
         self,
@@ -148,6 +177,7 @@ class DCIScorer(BaseScorer):
         n_jobs: int | None = None,
         random_state: Any = 0,
         verbose: int = 0,
+        categorical: Any = "auto",
     ) -> None:
         self.metric = metric
         self.probe = probe
@@ -161,6 +191,7 @@ class DCIScorer(BaseScorer):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.categorical = categorical
 
     @atomic_fit
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -180,8 +211,13 @@ class DCIScorer(BaseScorer):
         """
         self._check_parameters()
         Z = self._check_latents(X, reset=True)
+        self._categories = self._find_categories(y)
+        y = with_codes(y, self._categories)
         G = self._check_targets(y, len(Z), ensure_min_samples=2)
-        n_values = 5 * Z.shape[1] ** 2 if self.probe == "linear" else 2 * Z.size
+        n_classes = [len(self._categories.get(j, ())) for j in range(G.shape[1])]
+        probes = [make_probe(self.probe, n, self.random_state) for n in n_classes]
+        linear = np.array([probe is None for probe in probes])
+        n_values = linear.any() * 5 * Z.shape[1] ** 2 + (~linear).any() * 2 * Z.size
         check_memory(
             8 * n_values, f"A probe on {Z.shape[1]:,} latents", "Reduce them by PCA."
         )
@@ -193,32 +229,35 @@ class DCIScorer(BaseScorer):
         centered, self._target_mean = center_observed(G)
         self._target_sd = centered.std(axis=0)
         self._n_samples = len(Z)
-        if self.probe == "linear":
-            damping = None if self.damping == "auto" else float(self.damping)
-            self._coef, self.damping_, forgone = least_squares(
-                Z, self._mean, self._scaling, centered, self.tol, damping
-            )
-            self.probes_ = []
-            if forgone > _MOST_FORGONE:
-                warn(
-                    f"The probe's damping costs {forgone:.2f} of the mean R², because "
-                    "factors lie in nearly collinear directions of the latents. For "
-                    "informativeness use DCIScorer(damping=0), or whiten the latents."
-                )
-        else:
-            self.__dict__.pop("damping_", None)
-            latents = self._standardize(Z)
-            self.probes_ = self._for_each_factor(
-                "Fitting probes",
-                [
-                    delayed(make_regressor(self.probe, self.random_state).fit)(
-                        latents, g
-                    )
-                    for g in self._standardize_targets(G).T
-                ],
-            )
+        self.__dict__.pop("damping_", None)
+        self._coef = np.zeros((G.shape[1], Z.shape[1]))
+        if linear.any():
+            self._coef[linear] = self._fit_linear(Z, centered[:, linear])
+        self.probes_ = [] if linear.all() else probes
+        if self.probes_:
+            for j, probe in self._for_each_probe("Fitting probes", fit_probe, Z, G):
+                self.probes_[j] = probe
         self._remember_targets(y, G.shape[1])
         return self
+
+    def _fit_linear(self, Z: np.ndarray, centered: np.ndarray) -> np.ndarray:
+        damping = None if self.damping == "auto" else float(self.damping)
+        coef, self.damping_, forgone = least_squares(
+            Z, self._mean, self._scaling, centered, self.tol, damping
+        )
+        if forgone > _MOST_FORGONE:
+            warn(
+                f"The probe's damping costs {forgone:.2f} of the mean R², because "
+                "factors lie in nearly collinear directions of the latents. For "
+                "informativeness use DCIScorer(damping=0), or whiten the latents."
+            )
+        return coef
+
+    @property
+    def categories_(self) -> Categories:
+        """The classes of each categorical factor, under the position of its column."""
+        check_is_fitted(self, "target_names_")
+        return self._categories
 
     @property
     def varying_(self) -> np.ndarray:
@@ -229,7 +268,7 @@ class DCIScorer(BaseScorer):
     def coef_(self) -> np.ndarray:
         """The weights of the linear probe, of shape (n_factors, n_latents)."""
         if self.probes_:
-            raise AttributeError("Only probe='linear' has coef_; see probes_.")
+            raise AttributeError("Only least squares has coef_; see probes_.")
         return self._coef
 
     @property
@@ -248,10 +287,10 @@ class DCIScorer(BaseScorer):
         Returns
         -------
         ndarray of shape (n_samples, n_factors) or (n_samples,)
-            The probe's estimates, shaped like y in `fit`.
+            The probe's estimates, shaped like y in `fit`, with the labels of classes.
         """
         predictions = self._predict(self._check_latents(X))
-        return self._shape_like_y(predictions)
+        return self._shape_like_y(with_labels(predictions, self._categories))
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Read the factors out of the latents, always as columns.
@@ -264,7 +303,7 @@ class DCIScorer(BaseScorer):
         Returns
         -------
         ndarray of shape (n_samples, n_factors)
-            The probe's estimates.
+            The probe's estimates, with each class as its position in `categories_`.
         """
         return self._predict(self._check_latents(X))
 
@@ -330,6 +369,8 @@ class DCIScorer(BaseScorer):
         Z, G = self._check_held_out(X, y if targets is None else targets)
         if self.metric == "mutual_information_gap":
             factors = pd.DataFrame(G, columns=self.target_names_)
+            for j in self._categories:
+                factors.isetitem(j, pd.Categorical(G[:, j]))
             return float(mutual_information_gap(Z[:, self._counted], factors).mean())
         result = self._evaluate(Z, G)
         value, reason = getattr(result, self.metric), result.undefined.get(self.metric)
@@ -369,14 +410,14 @@ class DCIScorer(BaseScorer):
         """
         y = y if targets is None else targets
         Z = check_numeric(encode(estimator, X, np.arange(np.shape(X)[0])), "X")
-        self._check_targets(y, len(Z))
+        self._check_targets(with_codes(y, self._find_categories(y)), len(Z))
         Z_fit, Z_test, y_fit, y_test = train_test_split(
             Z, y, test_size=0.5, random_state=self.random_state
         )
         return clone(self).fit(Z_fit, y_fit).score(Z_test, y_test)
 
     def _check_parameters(self) -> None:
-        check_option(self.metric, "metric", (*SCORES, "mutual_information_gap"))
+        check_option(self.metric, "metric", (*SCORES, *_WITHOUT_PROBE))
         if not hasattr(self.probe, "fit"):
             check_option(self.probe, "probe", ("linear", "lasso", "forest"))
         check_option(
@@ -390,10 +431,16 @@ class DCIScorer(BaseScorer):
         check_number(self.tol, "tol", 1e-7, 1)
         check_number(self.n_repeats, "n_repeats", 1, integer=True)
 
+    def _find_categories(self, y: Any) -> Categories:
+        self._require_targets(y)
+        return find_categories(y, self.categorical, takes_classes(self.probe))
+
     def _check_held_out(self, X: ArrayLike, y: Any) -> tuple[np.ndarray, np.ndarray]:
         Z = self._check_latents(X)
-        G = self._check_targets(y, len(Z), ensure_min_samples=2)
-        self._check_same_targets(y, G.shape[1])
+        self._require_targets(y)
+        self._check_same_targets(y, as_table(y).shape[1])
+        coded = with_codes(y, self._categories)
+        G = self._check_targets(coded, len(Z), ensure_min_samples=2)
         if not np.ptp(G, axis=0).any():
             raise ValueError("Nothing can be scored: every factor in y is constant.")
         return Z, G
@@ -401,40 +448,69 @@ class DCIScorer(BaseScorer):
     def _standardize(self, Z: np.ndarray) -> np.ndarray:
         return (Z - self._mean) * self._scaling
 
-    def _standardize_targets(self, G: np.ndarray) -> np.ndarray:
-        return (G - self._target_mean) / np.where(self._target_sd, self._target_sd, 1.0)
+    def _own_probes(self) -> dict[int, BaseEstimator]:
+        """The probes of the factors that least squares does not read."""
+        return {j: probe for j, probe in enumerate(self.probes_) if probe is not None}
+
+    @property
+    def _has_linear(self) -> bool:
+        return len(self._own_probes()) < len(self._target_mean)
+
+    def _for_each_probe(
+        self, description: str, job: Any, Z: np.ndarray, G: np.ndarray, *settings: Any
+    ) -> list[tuple[int, Any]]:
+        """Run ``job(probe, latents, target, *settings)`` on standardised data."""
+        latents, probes = self._standardize(Z), self._own_probes()
+        scaled = (G - self._target_mean) / np.where(self._target_sd, self._target_sd, 1)
+        targets = [
+            G[:, j].astype(int) if j in self._categories else scaled[:, j]
+            for j in probes
+        ]
+        results = Parallel(self.n_jobs, return_as="generator")(
+            delayed(job)(probe, latents, target, *settings)
+            for probe, target in zip(probes.values(), targets, strict=True)
+        )
+        shown = progress(results, description, self.verbose, total=len(probes))
+        return list(zip(probes, shown, strict=True))
 
     def _predict(self, Z: np.ndarray) -> np.ndarray:
-        if not self.probes_:
-            return read_out(Z, self._coef, self._mean) + self._target_mean
-        latents = self._standardize(Z)
-        predictions = np.column_stack([p.predict(latents) for p in self.probes_])
-        return predictions * self._target_sd + self._target_mean
-
-    def _for_each_factor(self, description: str, jobs: list[Any]) -> list[Any]:
-        results = Parallel(self.n_jobs, return_as="generator")(jobs)
-        return list(progress(results, description, self.verbose, total=len(jobs)))
-
-    def _probe_importances(self, Z: np.ndarray, G: np.ndarray) -> np.ndarray:
-        latents, targets = self._standardize(Z), self._standardize_targets(G)
-        settings = self.importance, self.n_repeats, self.random_state
-        jobs = [
-            delayed(regressor_importances)(probe, latents, g, *settings)
-            for probe, g in zip(self.probes_, targets.T, strict=True)
-        ]
-        return np.column_stack(self._for_each_factor("Importances", jobs))
+        predictions = np.zeros((len(Z), len(self._target_mean)))
+        if self._has_linear:
+            predictions = read_out(Z, self._coef, self._mean) + self._target_mean
+        latents = self._standardize(Z) if self.probes_ else None
+        for j, probe in self._own_probes().items():
+            read = np.ravel(probe.predict(latents))
+            if j not in self._categories:
+                read = read * self._target_sd[j] + self._target_mean[j]
+            predictions[:, j] = read
+        return predictions
 
     def _importances(
         self, Z: np.ndarray, G: np.ndarray, moments: Moments
     ) -> np.ndarray:
+        importances = np.zeros((Z.shape[1], G.shape[1]))
+        if self._has_linear and self.importance == "coefficient":
+            spreads = self._scaling, self._target_sd
+            importances = coefficient_importances(self._coef, *spreads)
+        elif self._has_linear:
+            importances = moments.importances(self._coef)
         if self.probes_:
-            return self._probe_importances(Z, G)
-        if self.importance == "coefficient":
-            return coefficient_importances(self._coef, self._scaling, self._target_sd)
-        return moments.importances(self._coef)
+            kind = choose_importance(self.importance, self.probes_)
+            arguments = probe_importances, Z, G, kind, self.n_repeats, self.random_state
+            for j, column in self._for_each_probe("Importances", *arguments):
+                importances[:, j] = column
+        return importances
 
     def _evaluate(self, Z: np.ndarray, G: np.ndarray) -> DCIResult:
-        moments, correlations = measure(Z, G, G - self._predict(Z))
+        predictions, classes = self._predict(Z), self._categories
+        moments, correlations = measure(Z, G, G - predictions)
+        r2, accuracy = (
+            factor_scores(G, predictions, classes),
+            np.full(G.shape[1], np.nan),
+        )
+        for j in classes:
+            correlations[:, j] = correlation_ratios(Z, G[:, j])
+            accuracy[j] = np.mean(G[:, j] == predictions[:, j])
         importances, varied = self._importances(Z, G, moments), moments.varied
         importances[:, ~varied] = np.nan
         if underdetermined := self._explain_underdetermined():
@@ -444,19 +520,24 @@ class DCIScorer(BaseScorer):
         return DCIResult(
             disentanglement=scores.disentanglement,
             completeness=scores.completeness,
-            informativeness=mean_of_defined(moments.r2),
+            informativeness=mean_of_defined(r2),
             n_active_latents=int(self.varying_.sum()),
-            r2=pd.Series(moments.r2, names, name="r2"),
+            r2=pd.Series(r2, names, name="r2"),
             importances=importances,
             latent_disentanglement=scores.by_latent,
             factor_completeness=pd.Series(scores.by_factor, names, name="completeness"),
             correlations=correlations,
             undefined=explain_undefined(importances, *counted, names) | underdetermined,
+            accuracy=pd.Series(accuracy, names, name="accuracy") if classes else None,
+            counted=self._counted,
         )
 
     def _resample(self, Z: np.ndarray, G: np.ndarray, n_resamples: int) -> pd.DataFrame:
         rng = check_random_state(self.random_state)
-        resamples = resampled_moments(Z, G, G - self._predict(Z), n_resamples, rng)
+        predictions = self._predict(Z)
+        if self._categories:
+            return resample_rows(G, predictions, self._categories, n_resamples, rng)
+        resamples = resampled_moments(Z, G, G - predictions, n_resamples, rng)
         exact = self.importance != "coefficient" and not self.probes_
         coef = self._coef if exact and not self._explain_underdetermined() else None
         return score_resamples(
@@ -465,7 +546,7 @@ class DCIScorer(BaseScorer):
 
     def _explain_underdetermined(self) -> dict[str, str]:
         n_latents = np.count_nonzero(self._scaling)
-        if self.probes_ or self._n_samples > n_latents:
+        if not self._has_linear or self._n_samples > n_latents:
             return {}
         return dict.fromkeys(
             ("disentanglement", "completeness"),

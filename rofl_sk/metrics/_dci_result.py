@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import linear_sum_assignment
 
 from rofl_sk._validation import check_number
 
@@ -25,7 +26,8 @@ class DCIResult:
     n_active_latents : int
         Another name of `n_varying_latents`, which is the one to use.
     r2 : Series of shape (n_factors,)
-        Held-out R² of each factor, under its name.
+        Held-out R² of each factor, under its name. A categorical factor has its
+        balanced accuracy instead, rescaled like R² so that chance is 0.
     importances : ndarray of shape (n_latents, n_factors)
         The importance of each latent to each factor.
     latent_disentanglement : ndarray of shape (n_latents,)
@@ -33,11 +35,17 @@ class DCIResult:
     factor_completeness : Series of shape (n_factors,)
         NaN for a factor to which no latent is important.
     correlations : ndarray of shape (n_latents, n_factors)
-        Pearson's r of each latent with each factor.
+        Pearson's r of each latent with each factor, or the correlation ratio η with a
+        categorical one.
     undefined : dict of str to str
-        For each of the three scores that is NaN or leaves factors out, the reason.
+        For each score that is NaN or leaves factors out, the reason.
     resamples : DataFrame of shape (n_resamples, 3) or None
         The three scores in each bootstrap resample, if `evaluate` made any.
+    accuracy : Series of shape (n_factors,) or None
+        The share of rows whose class is read correctly, and NaN for a continuous
+        factor. None if no factor is categorical.
+    counted : ndarray of bool of shape (n_latents,) or None
+        Which latents are scored: all, unless the scorer has `drop_inactive`.
 
     Examples
     --------
@@ -63,6 +71,8 @@ class DCIResult:
     correlations: np.ndarray
     undefined: dict[str, str]
     resamples: pd.DataFrame | None = None
+    accuracy: pd.Series | None = None
+    counted: np.ndarray | None = None
 
     def __repr__(self) -> str:
         shown = (f"{n}={getattr(self, n)}" for n in (*SCORES, "n_varying_latents"))
@@ -87,6 +97,32 @@ class DCIResult:
         """Pearson's r, with its sign, of each factor with its `best_latent`."""
         r = self.correlations[self.best_latent, np.arange(len(self.r2))]
         return pd.Series(r, self.r2.index, name="best_correlation")
+
+    def _strengths(self) -> np.ndarray:
+        """The sizes of the correlations, for the latents and factors that count."""
+        r = self.correlations[:, self.r2.notna()]
+        return np.nan_to_num(np.abs(r if self.counted is None else r[self.counted]))
+
+    @property
+    def sap(self) -> float:
+        """Separated attribute predictability (SAP), from 0 to 1.
+
+        This is the mean over factors of the best single latent's squared correlation,
+        less that of the second best. It needs two latents, and no probe.
+        """
+        squares = np.sort(self._strengths() ** 2, axis=0)
+        return float(np.mean(squares[-1] - squares[-2])) if len(squares) > 1 else np.nan
+
+    @property
+    def mcc(self) -> float:
+        """The mean correlation coefficient (MCC), from 0 to 1.
+
+        Each factor is matched with a latent of its own, so that the mean of ``|r|`` is
+        largest. A factor that is left without one counts as 0.
+        """
+        strengths = self._strengths()
+        matched = linear_sum_assignment(strengths, maximize=True)
+        return float(strengths[matched].sum() / strengths.shape[1])
 
     def confidence_interval(self, confidence_level: float = 0.95) -> pd.DataFrame:
         """Return the bootstrap's interval for each of the three scores.
@@ -118,6 +154,7 @@ class DCIResult:
         """Return a table with one row for each factor."""
         columns = (
             self.r2,
+            self.accuracy,  # concat drops None
             self.factor_completeness,
             self.best_latent,
             self.best_correlation,

@@ -1,6 +1,6 @@
 """From a probe's residuals to the three scores, and their bootstrap."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,9 @@ from sklearn.utils import gen_batches
 from rofl_sk._arrays import list_names
 from rofl_sk._moments import (
     center_observed,
+    centered_blocks,
     column_means,
+    column_variances,
     divide,
     latent_covariances,
     mean_of_defined,
@@ -56,6 +58,38 @@ def measure(
     r = divide(with_factors, np.sqrt(latent_variances * variances))
     errors = np.mean(residuals**2, axis=0)
     return Moments(errors, variances, latent_variances, with_residuals), r.clip(-1, 1)
+
+
+def balanced_skill(codes: np.ndarray, predicted: np.ndarray) -> float:
+    """The balanced accuracy, rescaled so that any guessing gives 0 and no error 1."""
+    classes = codes.astype(int)
+    counts = np.bincount(classes)
+    recalls = np.bincount(classes, codes == predicted)[counts > 0] / counts[counts > 0]
+    return (recalls.sum() - 1) / (len(recalls) - 1) if len(recalls) > 1 else np.nan
+
+
+def factor_scores(
+    G: np.ndarray, predictions: np.ndarray, categorical: Iterable[int]
+) -> np.ndarray:
+    """Return each factor's R² or, if it is `categorical`, its `balanced_skill`."""
+    errors = np.mean((G - predictions) ** 2, axis=0)
+    scores = 1 - divide(errors, center_observed(G)[0].var(axis=0))
+    for j in categorical:
+        scores[j] = balanced_skill(G[:, j], predictions[:, j])
+    return scores
+
+
+def correlation_ratios(Z: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Return η: the root of the share of each latent's variance between classes."""
+    classes, mean = codes.astype(int), column_means(Z)
+    counts = np.bincount(classes)
+    if np.count_nonzero(counts) < 2:
+        return np.full(Z.shape[1], np.nan)
+    sums = np.zeros((len(counts), Z.shape[1]))
+    for index, block in centered_blocks(Z, mean):
+        sums += (classes[index] == np.arange(len(counts))[:, None]) @ block
+    between = (sums**2 / np.maximum(counts, 1)[:, None]).sum(axis=0) / len(Z)
+    return np.sqrt(divide(between, column_variances(Z, mean))).clip(0, 1)
 
 
 class Concentrations(NamedTuple):
@@ -128,6 +162,20 @@ def score_resamples(
     return pd.DataFrame(map(scores, resamples), columns=SCORES)
 
 
+def resample_rows(
+    G: np.ndarray,
+    predictions: np.ndarray,
+    categorical: Collection[int],
+    n_resamples: int,
+    rng: np.random.RandomState,
+) -> pd.DataFrame:
+    """Do as `score_resamples` where some factors have classes, and so no moments."""
+    draws = (rng.randint(len(G), size=len(G)) for _ in range(n_resamples))
+    scores = (factor_scores(G[rows], predictions[rows], categorical) for rows in draws)
+    means = list(map(mean_of_defined, scores))
+    return pd.DataFrame({"informativeness": means}).reindex(columns=SCORES)
+
+
 def explain_undefined(
     importances: np.ndarray, latents: np.ndarray, factors: np.ndarray, names: pd.Index
 ) -> dict[str, str]:
@@ -153,7 +201,7 @@ def explain_undefined(
             "Disentanglement is undefined with only one factor that varies."
         )
     if latents.sum() < 2:
-        reasons["completeness"] = (
-            "Completeness is undefined with fewer than two latents."
+        reasons["completeness"] = reasons["sap"] = (
+            "Completeness is undefined with fewer than two latents, and so is SAP."
         )
     return reasons

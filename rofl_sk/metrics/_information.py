@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import entr
-from sklearn.feature_selection import mutual_info_regression
+from sklearn.feature_selection import mutual_info_classif, mutual_info_regression
 
 from rofl_sk._arrays import (
     FLOATS,
@@ -24,6 +24,7 @@ from rofl_sk._validation import (
     check_option,
     plain_arguments,
 )
+from rofl_sk.metrics._factors import Categories, find_categories, with_codes
 
 
 def _progress(steps: np.ndarray, verbose: int, unit: str) -> Iterable[np.ndarray]:
@@ -31,11 +32,13 @@ def _progress(steps: np.ndarray, verbose: int, unit: str) -> Iterable[np.ndarray
     return progress(steps, "Mutual information", verbose, unit=unit, delay=delay)
 
 
-def _check_pair(X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    Z = check_numeric(X, "X", dtype=FLOATS)
-    G = check_numeric(y, "y", dtype=np.float64, ensure_2d=False)
+def _check_pair(
+    X: ArrayLike, y: ArrayLike
+) -> tuple[np.ndarray, np.ndarray, Categories]:
+    Z, categories = check_numeric(X, "X", dtype=FLOATS), find_categories(y)
+    G = check_numeric(with_codes(y, categories), "y", dtype=np.float64, ensure_2d=False)
     check_same_rows(len(Z), len(G), "y")
-    return Z, G.reshape(len(G), -1)
+    return Z, G.reshape(len(G), -1), categories
 
 
 def _bin(values: np.ndarray, n_bins: int) -> np.ndarray:
@@ -48,28 +51,37 @@ def _entropy(labels: np.ndarray) -> float:
 
 
 def _binned_information(
-    Z: np.ndarray, G: np.ndarray, n_bins: int, verbose: int = 0
+    Z: np.ndarray, G: np.ndarray, categories: Categories, n_bins: int, verbose: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return I(z_i; g_j) = H(z_i) + H(g_j) - H(z_i, g_j), and H(g_j), in nats."""
     check_number(n_bins, "n_bins", 2, integer=True)
     check_memory(24 * n_bins**2, f"{n_bins} bins", "Use fewer.")
-    factors = [_bin(factor, n_bins) for factor in G.T]
+    factors = [
+        g.astype(int) if j in categories else _bin(g, n_bins) for j, g in enumerate(G.T)
+    ]
     entropies = np.array([_entropy(factor) for factor in factors])
     information = np.empty((Z.shape[1], G.shape[1]))
     for i, values in enumerate(_progress(Z.T, verbose, "latent")):
         latent = _bin(values, n_bins)
-        joint = [_entropy(latent * n_bins + factor) for factor in factors]
+        joint = [_entropy(factor * n_bins + latent) for factor in factors]
         information[i] = _entropy(latent) + entropies - joint
     return np.maximum(information, 0.0), entropies
 
 
 def _neighbor_information(
-    Z: np.ndarray, G: np.ndarray, n_jobs: int | None, random_state: Any, verbose: int
+    Z: np.ndarray,
+    G: np.ndarray,
+    categories: Categories,
+    n_jobs: int | None,
+    random_state: Any,
+    verbose: int,
 ) -> np.ndarray:
     """Return scikit-learn's estimate of I(z_i; g_j), in nats."""
     columns = [
-        mutual_info_regression(Z, g, random_state=random_state, n_jobs=n_jobs)
-        for g in _progress(G.T, verbose, "factor")
+        (mutual_info_classif if j in categories else mutual_info_regression)(
+            Z, g, random_state=random_state, n_jobs=n_jobs
+        )
+        for j, g in enumerate(_progress(G.T, verbose, "factor"))
     ]
     return np.column_stack(columns)
 
@@ -92,7 +104,7 @@ def mutual_information(
     X : array-like of shape (n_samples, n_latents)
         The latents.
     y : array-like of shape (n_samples, n_factors) or (n_samples,)
-        The factors.
+        The factors. Text and pandas' ``category`` type are taken as classes.
     method : {"neighbors", "bins"}, default="neighbors"
         scikit-learn's nearest-neighbour estimate, as in Fig. 3 of Vafaii et al.
         (2023), or a histogram. The histogram is much faster, but is too high by about
@@ -123,11 +135,13 @@ def mutual_information(
     1   True  False
     """
     check_option(method, "method", ("neighbors", "bins"))
-    Z, G = _check_pair(X, y)
+    Z, G, categories = _check_pair(X, y)
     if method == "bins":
-        information, _ = _binned_information(Z, G, n_bins, verbose)
+        information, _ = _binned_information(Z, G, categories, n_bins, verbose)
     else:
-        information = _neighbor_information(Z, G, n_jobs, random_state, verbose)
+        information = _neighbor_information(
+            Z, G, categories, n_jobs, random_state, verbose
+        )
     return pd.DataFrame(
         information, column_names(X, Z.shape[1]), column_names(y, G.shape[1])
     )
@@ -147,7 +161,7 @@ def mutual_information_gap(
     X : array-like of shape (n_samples, n_latents)
         The latents; at least two.
     y : array-like of shape (n_samples, n_factors) or (n_samples,)
-        The factors.
+        The factors. Text and pandas' ``category`` type are taken as classes.
     n_bins : int, default=20
         Equal bins across each variable's range.
 
@@ -164,10 +178,10 @@ def mutual_information_gap(
     >>> mutual_information_gap(y[:, [0, 1, 1]], y).round(1).tolist()
     [1.0, 0.0]
     """
-    Z, G = _check_pair(X, y)
+    Z, G, categories = _check_pair(X, y)
     if Z.shape[1] < 2:
         raise ValueError("The mutual information gap needs two latents; got one.")
-    information, entropies = _binned_information(Z, G, n_bins)
+    information, entropies = _binned_information(Z, G, categories, n_bins)
     second, first = np.sort(information, axis=0)[-2:]
     names = column_names(y, G.shape[1])
     if not entropies.all():

@@ -1,14 +1,16 @@
-"""The regressions that DCI fits from latents to factors."""
+"""The regressors and classifiers that DCI fits from latents to factors."""
 
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.inspection import permutation_importance
-from sklearn.linear_model import Lasso, LassoCV
+from sklearn.linear_model import Lasso, LassoCV, LogisticRegression
 
 from rofl_sk._moments import centered_blocks
+from rofl_sk.metrics._dci_scores import balanced_skill
 
 USUAL_DAMPING = 0.03
 DAMPINGS = USUAL_DAMPING * 10.0 ** (np.arange(-6, 3) / 4)
@@ -104,42 +106,81 @@ def _leave_one_out(
     return errors / (len(Z) * max(1, np.isfinite(sd).sum()))
 
 
-def make_regressor(probe: str | BaseEstimator, random_state: Any) -> BaseEstimator:
-    """Return an unfitted regressor for one factor."""
-    if probe == "lasso":
-        return LassoCV()
-    if probe == "forest":
-        return RandomForestRegressor(
-            50, min_samples_leaf=5, max_features=1 / 3, random_state=random_state
+def takes_classes(probe: str | BaseEstimator) -> bool:
+    """Whether `probe` is a classifier. Anything else with a ``fit`` is a regressor."""
+    return hasattr(probe, "__sklearn_tags__") and is_classifier(probe)
+
+
+def make_probe(
+    probe: str | BaseEstimator, n_classes: int, random_state: Any
+) -> BaseEstimator | None:
+    """Return an unfitted probe for a factor, which is continuous if it has no classes.
+
+    None stands for `least_squares`, which reads all of its factors at once.
+    """
+    forest = {"n_estimators": 50, "min_samples_leaf": 5, "random_state": random_state}
+    if n_classes == 1:
+        return DummyClassifier()
+    if not isinstance(probe, str) and takes_classes(probe) == bool(n_classes):
+        return clone(probe)
+    if n_classes and probe == "forest":
+        return RandomForestClassifier(
+            max_features=None, class_weight="balanced", **forest
         )
-    return clone(probe)
+    if n_classes:
+        return LogisticRegression(class_weight="balanced", max_iter=1000)
+    if probe == "forest":
+        return RandomForestRegressor(max_features=1 / 3, **forest)
+    return LassoCV() if probe == "lasso" else None
 
 
-def regressor_importances(
-    regressor: BaseEstimator,
+def fit_probe(probe: BaseEstimator, Z: np.ndarray, target: np.ndarray) -> BaseEstimator:
+    return probe.fit(Z, target)
+
+
+def choose_importance(kind: str, probes: list[BaseEstimator | None]) -> str:
+    """Resolve "auto" to a kind that all probes have, so that factors are comparable."""
+    if kind != "auto":
+        return kind
+    real = [probe for probe in probes if not isinstance(probe, DummyClassifier)]
+    if all(hasattr(probe, "feature_importances_") for probe in real):
+        return "impurity"
+    lassos = all(isinstance(probe, Lasso | LassoCV) for probe in real)
+    return "coefficient" if lassos else "permutation"
+
+
+def _doubled_skill(
+    classifier: BaseEstimator, Z: np.ndarray, codes: np.ndarray
+) -> float:
+    """A shuffle takes a perfect R² from 1 to -1, and the skill only from 1 to 0."""
+    return 2 * balanced_skill(codes, classifier.predict(Z))
+
+
+def probe_importances(
+    probe: BaseEstimator,
     Z: np.ndarray,
     target: np.ndarray,
     kind: str,
     n_repeats: int,
     random_state: Any,
 ) -> np.ndarray:
-    """Return the importance of each standardised latent to a fitted regressor."""
-    if kind == "auto" and hasattr(regressor, "feature_importances_"):
-        return regressor.feature_importances_
-    if kind == "coefficient" or (
-        kind == "auto" and isinstance(regressor, Lasso | LassoCV)
-    ):
-        if not hasattr(regressor, "coef_"):
+    """Return the importance of each standardised latent to a fitted probe."""
+    if isinstance(probe, DummyClassifier):
+        return np.zeros(Z.shape[1])
+    if kind == "impurity":
+        return probe.feature_importances_
+    if kind == "coefficient":
+        if not hasattr(probe, "coef_"):
             raise ValueError(
-                f"importance='coefficient' needs a probe with coef_; got {regressor}. "
+                f"importance='coefficient' needs a probe with coef_; got {probe}. "
                 "Use importance='permutation'."
             )
-        return np.abs(regressor.coef_).ravel()
+        return np.abs(probe.coef_).reshape(-1, Z.shape[1]).mean(axis=0)
     shuffles = permutation_importance(
-        regressor,
+        probe,
         Z,
         target,
-        scoring="r2",
+        scoring=_doubled_skill if takes_classes(probe) else "r2",
         n_repeats=n_repeats,
         random_state=random_state,
     )
