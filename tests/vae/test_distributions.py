@@ -91,7 +91,7 @@ def normal(seed, *shape):
 
 @pytest.mark.parametrize("name", ["poisson_quantile", "_search_near_normal"])
 def test_counts_are_scipys_quantiles_at_any_rate(name):
-    rate, noise = torch.logspace(-9, 6, 150)[:, None], torch.linspace(-6, 6, 301)
+    rate, noise = torch.logspace(-9, 6, 150)[:, None], torch.linspace(-6, 6, 501)
     counts = getattr(_counts, name)(*torch.broadcast_tensors(rate, noise))
     law, tail = stats.poisson(rate.double()), stats.norm.sf(noise.double())
     slack = 1e-6 * np.minimum(1, law.mean())  # float32's, at the edge of two counts

@@ -12,6 +12,7 @@ from torch import Tensor
 
 _FEW = 7  # counts below this are found by adding up probabilities from zero
 _LOW_RATE = 20.0  # above this, float32 has too few digits for that
+_BLOCK = 2**16  # values whose work arrays fit in a CPU's cache
 _MARGIN = 2  # counts on each side of the approximate quantile
 
 
@@ -47,7 +48,7 @@ def _search_from_zero(rate: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         gap.add_(term, alpha=1 / math.factorial(k))
         counts.add_(torch.lt(gap, 0, out=more))
         term.mul_(low)
-    return counts, more.add_(torch.ge(low, _LOW_RATE, out=term))
+    return counts, more.add_(torch.ge(low, _LOW_RATE, out=term)).bool()
 
 
 def poisson_quantile(rate: Tensor, noise: Tensor) -> Tensor:
@@ -56,8 +57,9 @@ def poisson_quantile(rate: Tensor, noise: Tensor) -> Tensor:
     if not rate.is_cpu or torch.compiler.is_compiling():  # no shape may depend on data
         return _search_near_normal(rate, noise)
     shape, rate, noise = rate.shape, rate.flatten(), noise.flatten()
-    counts, is_open = _search_from_zero(rate, noise)
-    (rest,) = is_open.bool().nonzero(as_tuple=True)
+    blocks = map(_search_from_zero, rate.split(_BLOCK), noise.split(_BLOCK))
+    counts, is_open = map(torch.cat, zip(*blocks, strict=True))
+    (rest,) = is_open.nonzero(as_tuple=True)
     if len(rest):
         counts[rest] = _search_near_normal(rate[rest], noise[rest])
     return counts.view(shape)

@@ -52,13 +52,14 @@ def check_network(network: Network, fields: Fields) -> None:
     x = fields.take(slice(_N_SAMPLES), CPU)
     with torch.no_grad(), seeded(0):
         trace, state = network.infer(x)
-        shape = network.render(state).shape
+        by_default = type(network).compare is Network.compare
+        shape = network.render(state).shape if by_default else x.shape
     if (drawn := sum(z.shape[1] for z in trace.latents)) != sum(network.group_sizes):
         raise ValueError(
             f"descend draws {drawn} latents, but group_sizes adds up to "
             f"{sum(network.group_sizes)}."
         )
-    if shape != x.shape and type(network).compare is Network.compare:
+    if shape != x.shape:
         raise ValueError(
             f"render must return the shape of the batch, {tuple(x.shape)}; got "
             f"{tuple(shape)}."

@@ -23,6 +23,11 @@ _BATCH_BYTES = 2**29
 _REMEDY = "Work in parts, or give transform() a memory-mapped array as `out`."
 
 
+def _write_latents(trace: Trace, out: np.ndarray) -> None:
+    """Join the groups in `out` itself, which saves a copy of all the latents."""
+    np.concatenate([z.cpu().numpy() for z in trace.latents], axis=1, out=out)
+
+
 class Runner:
     """A network on a device. The estimator's own copy stays on the CPU."""
 
@@ -54,15 +59,15 @@ class Runner:
         return allocate((*shape, *self.shape), np.float32, "Work in parts.")
 
     def encode(self, fields: Fields, out: np.ndarray | None) -> np.ndarray:
-        def compute(rows: slice) -> Tensor:
-            trace, _ = self.network.infer(fields.take(rows, self.device))
-            return torch.cat(trace.latents, dim=1)
-
         shape = (len(fields), self.n_latents)
         if out is None:
-            return self._fill(allocate(shape, np.float32, _REMEDY), compute)
+            out = allocate(shape, np.float32, _REMEDY)
         check_out(out, shape)
-        return self._fill(out, compute)
+        with own_modes(self.device, training=False):
+            for rows in gen_batches(len(out), self.batch_size):
+                trace, _ = self.network.infer(fields.take(rows, self.device))
+                _write_latents(trace, out[rows])
+        return out
 
     def decode(self, latents: np.ndarray) -> np.ndarray:
         def compute(rows: slice) -> Tensor:
@@ -128,7 +133,7 @@ class Runner:
                 evidence = self.network.encode(fields.take(rows, self.device))
                 for draw in out:
                     trace, _ = self._descend(rows, evidence, rng)
-                    draw[rows] = torch.cat(trace.latents, dim=1).cpu().numpy()
+                    _write_latents(trace, draw[rows])
         return out
 
     def scores(self, fields: Fields, n_draws: int, by_row: bool) -> np.ndarray:

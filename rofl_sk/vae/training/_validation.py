@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import gen_batches
+from sklearn.utils import gen_even_slices
 from skorch.callbacks import Callback
 from torch import Tensor, nn
 
@@ -37,9 +37,11 @@ def measure_loss(net: VAENet, fields: Fields) -> Tensor:
     β has its full value and the noise is fixed, so that all epochs can be compared.
     """
     network, plan = net.module_, net.plan_
+    # Even batches, as a loss may compare the samples of a batch with one another.
+    n_batches = -(-len(fields) // (plan.batch_size // plan.n_ranks))
     total = torch.zeros(3, dtype=torch.float32, device=plan.device)
     with _evaluating(network), seeded(0, plan.device):
-        for rows in gen_batches(len(fields), plan.batch_size // plan.n_ranks):
+        for rows in gen_even_slices(len(fields), n_batches):
             x = fields.take(rows, plan.device)
             noise = x.new_zeros(len(x), sum(network.group_sizes))
             terms = network(x, noise if plan.beta is None else noise.normal_())
