@@ -64,7 +64,7 @@ class Characterizer:
         self.min_r, self.refine = check_number(min_r, "min_r", 0, 1), refine
         self.result, self.origin = result, check_origin(origin)
         self.recording, self.predictions = result.recording, result.predictions[model]
-        scores = result.by_neuron
+        scores = result.by_neuron.sort_index()
         self.r = scores["r"][[name == model for name in scores["model"]]].to_numpy()
 
         fields = _check_flow(self.recording.stimulus)

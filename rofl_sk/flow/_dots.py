@@ -163,7 +163,8 @@ def write_dot_movie(
         A ``.mkv`` or ``.avi`` file gets FFV1, and a ``.mp4`` or ``.mov`` file lossless
         H.264. A file that exists is replaced once the new one is whole.
     flow : array-like of shape (n, 2 * size * size) or (n, 2, rows, columns)
-        In rad/s, with row 0 at the bottom and y up.
+        In rad/s, with row 0 at the bottom and y up. One field (2, rows, columns) will
+        do too.
     pixels_per_degree : float
         At the screen's centre.
     frame_rate : float
@@ -215,7 +216,8 @@ def write_dot_movie(
     (12, 8)
     """
     av, target = import_optional("av", "video"), _check_path(path)
-    fields = check_fields(flow, square=False)
+    is_one = isinstance(flow, np.ndarray) and flow.ndim == 3 and len(flow) == 2
+    fields = check_fields([flow] if is_one else flow, square=False)
     warn_of_units(fields)
     positive = {
         "pixels_per_degree": pixels_per_degree,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.ndimage import map_coordinates
 
 from rofl_sk._validation import check_number
@@ -32,6 +33,8 @@ def check_origin(origin: Any) -> tuple[float, float]:
     """Return a position as (x, y) in degrees."""
     if np.shape(origin) != (2,):
         raise ValueError(f"origin must be (x, y) in degrees; got {origin!r}.")
+    if isinstance(origin, pd.Series) and set(origin.index) == {"x", "y"}:
+        origin = origin[["x", "y"]]
     x, y = (check_number(value, "Each part of origin", -180, 180) for value in origin)
     return x, y
 

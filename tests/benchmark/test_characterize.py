@@ -141,7 +141,9 @@ def test_simulated_cells_are_recovered_and_covered(stimulus):
 
 def test_cells_that_cannot_be_described_get_nan_and_a_reason(result):
     with pytest.warns(UndefinedMetricWarning, match="noise: the model predicts it too"):
-        table = characterize(result, origin=(10, 20)).set_index("neuron")
+        table = characterize(result, origin=pd.Series({"y": 20, "x": 10})).set_index(
+            "neuron"
+        )
     assert_upward_cell(table.loc["up"], (10, 20))
     assert table.loc["up", "latency"] == pytest.approx(0.075, abs=0.005)
     assert table.drop(columns=["r", "reason"])[1:].isna().all(axis=None)

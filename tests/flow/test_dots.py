@@ -60,7 +60,14 @@ def test_every_container_holds_the_same_pixels_at_the_stated_rate(tmp_path):
 
 def test_a_dot_moves_by_the_stated_fraction_of_a_pixel(tmp_path):
     path = tmp_path / "dot.avi"
-    write(path, UP / 4, duration=0.1, density=1e-4, lifetime=None, dot_size=0.8)
+    write(
+        path,
+        UP.reshape(2, 17, 17) / 4,
+        duration=0.1,
+        density=1e-4,
+        lifetime=None,
+        dot_size=0.8,
+    )
     frames = read(path)
     steps = np.diff([center_of_mass(frame) for frame in frames], axis=0)
     assert_allclose(steps, [[-1.5 * 10 / 60, 0]] * 5, atol=0.05)
