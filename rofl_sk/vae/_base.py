@@ -61,6 +61,37 @@ class BaseAutoencoder(TransformerMixin, SavableAutoencoder):
         """
         return self._runner().encode(self._fields(X), out)
 
+    def transform_frames(self, X: ArrayLike) -> np.ndarray:
+        """Return the maps of the local network's lower group, for frames of any size.
+
+        The unit at row i and column j sees 5 × 5 pixels, centred on the frame's row
+        2i + 2 and column 2j + 2. Windows that reach past the edge repeat the last
+        pixel. For fields of the fitted size, the flattened maps are the last columns
+        of `transform`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, 2, height, width)
+            Flow in rad/s, laid out as a field is: (vx, vy), with y up and row 0 at the
+            bottom. ``DenseFlowWindow`` and ``VideoFlow`` make it from files.
+
+        Returns
+        -------
+        maps : float32 ndarray of shape (n, channels, h, w)
+            Firing rates. h is ``height // 2 - 1`` and at least 1, and w likewise.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from rofl_sk import CNVAETransformer
+        >>> model = CNVAETransformer.from_pretrained("local")
+        >>> model.transform_frames(np.full((3, 2, 48, 64), 0.1)).shape
+        (3, 32, 23, 31)
+        """
+        runner, frames, net = self._runner(), Fields.of_frames(X), self.net_
+        check_speed(frames, net.speeds, net.blueprint_.family.speed_range)
+        return runner.encode_frames(frames)
+
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
         """Decode latents (n, n_latents) into flow (n, 2 * size * size).
 

@@ -28,9 +28,10 @@ class CNVAETransformer(BaseVAE):
         network's does not depend on the units.
     architecture : str, subclass of Network or Family, default="fast"
         "fast" learns 320 latents of two-layered scenes in minutes. "general" suits any
-        flow. "paper" is the published network and recipe, with 420, and needs a GPU.
-        "separable" is that network with depthwise separable samplers, which grow far
-        less with the input. See :doc:`/guide/own_networks` for one of your own.
+        flow. "local" has convolutional Poisson latents. "paper" is the published
+        network and recipe, with 420, and needs a GPU. "separable" is that network with
+        depthwise separable samplers, which grow far less with the input. See
+        :doc:`/guide/own_networks` for one of your own.
     max_epochs : int, default=None
         Passes over the data; 0 leaves the model untrained. With no `max_time`
         either, the fast network takes enough for 2,300 steps (250 at most), and the
@@ -114,8 +115,10 @@ class CNVAETransformer(BaseVAE):
 
         Parameters
         ----------
-        name : {"fixate-1", "natural"}, default="fixate-1"
-            "natural" suits flow in general, and "fixate-1" only those simulated scenes.
+        name : {"fixate-1", "natural", "local"}, default="fixate-1"
+            "local" gives the firing rates of MT-like units, for predicting neurons.
+            "natural" is a global code of any flow, for reconstruction and self-motion.
+            "fixate-1" suits only those simulated scenes.
 
         Notes
         -----

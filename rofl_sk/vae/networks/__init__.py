@@ -12,9 +12,10 @@ from rofl_sk.vae.networks._family import Blueprint, Family
 from rofl_sk.vae.networks._hierarchy import Network
 from rofl_sk.vae.networks.fast import FAST
 from rofl_sk.vae.networks.general import GENERAL
+from rofl_sk.vae.networks.local import LOCAL
 from rofl_sk.vae.networks.published import PAPER, SEPARABLE
 
-FAMILIES = {family.name: family for family in (FAST, GENERAL, PAPER, SEPARABLE)}
+FAMILIES = {family.name: family for family in (FAST, GENERAL, LOCAL, PAPER, SEPARABLE)}
 
 Architecture = str | type[Network] | Family
 

@@ -227,6 +227,7 @@ class Network(nn.Module, ABC):
     distribution: type[Distribution] = Gaussian
     takes_flow = True
     low_precision = False
+    _cached_rows = 512  # how many to encode at once, to stay in a CPU's cache
     _noiseless = False  # while it is trained as a plain autoencoder
 
     def use_bfloat16(self, enabled: bool) -> None:
@@ -307,6 +308,10 @@ class Network(nn.Module, ABC):
         zeros = flow.new_zeros(()).expand(len(flow), sum(self.group_sizes))
         trace = self._trace(zeros if noise is None else noise, means=noise is None)
         return trace, self.descend(trace, self.encode(flow))
+
+    def _means(self, flow: Tensor) -> list[Tensor]:
+        """Return each group's latents, as `infer` passes them down with no noise."""
+        return self.infer(flow)[0].latents
 
     def decode(self, noise: Tensor, pinned: Tensor | None = None) -> Tensor:
         """Descend the prior, and return the flow."""

@@ -96,6 +96,25 @@ class Fields:
         check_values(self.array)
         self._resident: Tensor | None = None
 
+    @classmethod
+    def of_frames(cls, frames: Any) -> "Fields":
+        """Check flow of shape (n, 2, height, width), for any height and width."""
+        array = as_rows(frames)
+        if array.ndim != 4 or array.shape[1] != 2 or 0 in array.shape:
+            hint = ""
+            if array.shape[-1] == 2 or array.ndim == 3:
+                hint = (
+                    " Give one frame a first axis with frame[None]. Move the axis of "
+                    "(vx, vy) from last to second with np.moveaxis(frames, -1, 1)."
+                )
+            raise ValueError(
+                "Frames must have shape (n, 2, height, width); got "
+                f"{array.shape}.{hint}"
+            )
+        fields = cls(array, array.shape[1:])
+        fields.is_flow = True
+        return fields
+
     def __len__(self) -> int:
         return len(self.array)
 

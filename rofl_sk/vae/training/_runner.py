@@ -15,6 +15,8 @@ from rofl_sk._validation import allocate, check_out
 from rofl_sk.vae.networks._errors import lengths
 from rofl_sk.vae.networks._family import Blueprint
 from rofl_sk.vae.networks._hierarchy import Network, Trace
+from rofl_sk.vae.networks.local._network import FlatLocalNetwork
+from rofl_sk.vae.networks.local._windows import CACHED_WINDOWS, count_windows, span
 from rofl_sk.vae.training._contract import find_reduction
 from rofl_sk.vae.training._data import Fields, to_tensor
 from rofl_sk.vae.training._hardware import own_modes
@@ -59,14 +61,33 @@ class Runner:
         return allocate((*shape, *self.shape), np.float32, "Work in parts.")
 
     def encode(self, fields: Fields, out: np.ndarray | None) -> np.ndarray:
+        def compute(rows: slice) -> Tensor:
+            return torch.cat(self.network._means(fields.take(rows, self.device)), dim=1)
+
         shape = (len(fields), self.n_latents)
         if out is None:
             out = allocate(shape, np.float32, _REMEDY)
         check_out(out, shape)
+        few = min(self.batch_size, self.network._cached_rows)
+        return self._fill(out, compute, few if self.device.type == "cpu" else None)
+
+    def encode_frames(self, frames: Fields) -> np.ndarray:
+        """Encode a few frames at a time, or a strip of a large one."""
+        network = self.network
+        if not isinstance(network, FlatLocalNetwork):
+            raise ValueError(
+                "transform_frames needs convolutional latents, as in architecture="
+                '"local" or from_pretrained("local"). For other networks, cut frames '
+                "into fields with DenseFlowTransformer."
+            )
+        h, w = map(count_windows, frames.shape[1:])
+        shape = (len(frames), network.channels, h, w)
+        out = allocate(shape, np.float32, "Work in parts.")
         with own_modes(self.device, training=False):
-            for rows in gen_batches(len(out), self.batch_size):
-                trace, _ = self.network.infer(fields.take(rows, self.device))
-                _write_latents(trace, out[rows])
+            for some in gen_batches(len(out), max(1, CACHED_WINDOWS // (h * w))):
+                for rows in gen_batches(h, max(1, CACHED_WINDOWS // w)):
+                    strip = to_tensor(frames.array[some, :, span(rows)], self.device)
+                    out[some, :, rows] = network.encode_frames(strip).cpu().numpy()
         return out
 
     def decode(self, latents: np.ndarray) -> np.ndarray:
