@@ -3,6 +3,7 @@
 import numpy as np
 
 from rofl_sk.datasets import read_flo, read_kitti_flow
+from rofl_sk.flow import VideoFlow
 
 FILES = {
     "Dimetrodon": "flow_files/Dimetrodon.flo",
@@ -18,6 +19,12 @@ def read_frames(folder):
         name: (read_flo if path.endswith(".flo") else read_kitti_flow)(folder / path)
         for name, path in FILES.items()
     }
+
+
+def video_halves(folder):
+    """Return the estimated flow of the driving video's first and second half."""
+    video = VideoFlow(pixels_per_degree=16, verbose=0)
+    return np.array_split(video.transform(folder / "video" / "driving.mp4")[1:], 2)
 
 
 def mirror_images(frame):

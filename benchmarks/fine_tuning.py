@@ -1,6 +1,6 @@
 """Fine-tune the natural model for a minute, beside its frozen self and a fresh fit.
 
-Usage: python benchmarks/fine_tuning.py [DATA_FOLDER]
+Usage: python benchmarks/fine_tuning.py [DATA_FOLDER [--video]]
 
 The method is in docs/measurements/real_flow.rst.
 """
@@ -11,11 +11,17 @@ from pathlib import Path
 
 import numpy as np
 from _contenders import add_model_option, load_natural
-from _real_flow import mirror_images, read_frames, relative_error, round_trip
+from _real_flow import (
+    mirror_images,
+    read_frames,
+    relative_error,
+    round_trip,
+    video_halves,
+)
 from _table import print_table
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
-from rofl_sk.flow import DenseFlowTransformer
+from rofl_sk.flow import DenseFlowTransformer, NaturalFlowGenerator
 
 N_FIELDS, SECONDS = 5_000, 60
 
@@ -38,24 +44,33 @@ def real(folder):
 
 
 def compare(natural, train, test):
-    models = [natural, deepcopy(natural).fine_tune(train, max_time=SECONDS)]
+    """Return each model's error on the new flow, and on natural scenes."""
+    tuned = deepcopy(natural).fine_tune(train, max_time=SECONDS)
+    models = {"frozen": natural, "fine-tuned": tuned}
     for architecture in ("general", "fast"):
         fresh = CNVAETransformer(
             architecture=architecture, max_time=SECONDS, random_state=0
         )
-        models.append(fresh.fit(train))
-    return [f"{relative_error(round_trip(model), test):.4f}" for model in models]
+        models[f"fresh {architecture}"] = fresh.fit(train)
+    scenes, _ = NaturalFlowGenerator(random_state=1).sample(2_000)
+    return [
+        [name, *(f"{relative_error(round_trip(model), X):.4f}" for X in (test, scenes))]
+        for name, model in models.items()
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", help="else transl-4 is simulated")
+    parser.add_argument("--video", action="store_true", help="not the flow files")
     add_model_option(parser)
     args = parser.parse_args()
-    errors = compare(
-        load_natural(args.natural), *(real(args.data) if args.data else simulated())
-    )
-    print_table(["frozen", "fine-tuned", "fresh general", "fresh fast"], [errors])
+    if args.video and not args.data:
+        parser.error("--video needs the data folder")
+    read = video_halves if args.video else real
+    train, test = read(args.data) if args.data else simulated()
+    rows = compare(load_natural(args.natural), train, test)
+    print_table(["model", "the new flow", "natural scenes"], rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Read the causes of flow from the shipped models and the controls.
+"""Read the ground-truth factors of flow from the shipped models and the controls.
 
-Usage: python benchmarks/natural_causes.py [DATA_FOLDER]
+Usage: python benchmarks/natural_causes.py [DATA_FOLDER] [--tasks NAME...]
 
 With a folder, the measured maps in its depth/ are scored too. The method is in
 docs/measurements/causes.rst.
@@ -13,10 +13,12 @@ import numpy as np
 from _contenders import add_model_option, contenders
 from _rooms import HEADING, ROTATION, walk
 from _table import print_table
+from sklearn.preprocessing import FunctionTransformer
 
 from rofl_sk import DCIScorer
 from rofl_sk.benchmark import score_on_causes
 from rofl_sk.benchmark._controls import CONTROLS
+from rofl_sk.vae.training._callbacks import ACTIVE_KL
 
 N_SCENES = 20_000
 
@@ -31,18 +33,26 @@ def score_rooms(models, maps):
         yield [name, *(f"{r.mean():.3f}" for r in (r2[HEADING], r2[ROTATION], r2))]
 
 
+def active_latents(model):
+    """Return `model` without the hidden units of its decoder."""
+    active = model.latent_kl_ > ACTIVE_KL
+    return FunctionTransformer(lambda X: model.transform(X)[:, active])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", help="holds depth/")
+    parser.add_argument("--tasks", nargs="+", help="by default, all of them")
     add_model_option(parser)
     args = parser.parse_args()
     models = contenders(args.natural)
+    models["natural, active"] = active_latents(models["natural"])
     if args.data:
         maps = [np.load(path) for path in sorted(args.data.glob("depth/*.npz"))]
         rows = list(score_rooms(models, maps))
         print_table(["model", "heading", "rotation", "mean"], rows)
 
-    table = score_on_causes(models, by_factor=True)
+    table = score_on_causes(models, args.tasks, by_factor=True)
     means = table.pivot_table("r2", "task", "model", sort=False)
     print_table(
         ["task", *means.columns],

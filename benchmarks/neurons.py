@@ -26,8 +26,10 @@ from rofl_sk.datasets import (
     load_osborne_mt,
 )
 from rofl_sk.metrics import linear_cka
+from rofl_sk.vae.networks.general._detail import _POPULATION_GAIN
 
 N_FEW, N_DRAWS = 16, 20
+POPULATION = 14  # the group of the general network that has a gain set by hand
 MODELS = {
     "cNVAE": vae.CNVAETransformer,
     "VAE": vae.VAETransformer,
@@ -84,6 +86,16 @@ def report_mt(models, recording):
     print_table(header, rows)
 
 
+def report_gain(models, recording):
+    """Repeat the read-out of few conditions without the population's gain."""
+    rows = []
+    for name in "natural", "natural, untrained":
+        Z = models[name].transform(recording.stimulus)
+        Z[:, models[name].latent_groups_ == POPULATION] /= _POPULATION_GAIN
+        rows.append([name, few_shot(Z, recording)])
+    print_table(["MT", f"r from {N_FEW}, at a gain of 1"], rows)
+
+
 def report_mstd(models, recording):
     result, rows = evaluate(models, recording), []
     medians = result.by_neuron.groupby("model")["r"].median()
@@ -125,6 +137,7 @@ def main():
         mstd = fetch_crcns_stc1(as_recording=True)
     models = gather_models(args.natural, args.model)
     report_mt(models, mt)
+    report_gain(models, mt)
     report_mstd(models, mstd)
 
 
