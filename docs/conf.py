@@ -1,9 +1,12 @@
 """Sphinx settings. Build with ``make docs``."""
 
+import pkgutil
 import re
 import runpy
 import tempfile
 from pathlib import Path
+
+from sphinx.util import logging
 
 import rofl_sk
 
@@ -34,7 +37,6 @@ html_theme = "furo"
 html_title = f"{project} {release}"
 html_show_copyright = False
 
-autosummary_ignore_module_all = False
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 
@@ -65,6 +67,16 @@ def escape_fitted_names(app, what, name, obj, options, lines):
             lines[i] = field + colon + re.sub(r"_\b", r"\\_", kind)
 
 
+def check_api_is_whole(app, env):
+    """Warn of a public name that api.rst lists under none of its subpackages."""
+    listed = {name.rpartition(".")[2] for name, *_ in env.domains["py"].get_objects()}
+    for module in pkgutil.iter_modules(rofl_sk.__path__, "rofl_sk."):
+        if module.ispkg and "._" not in module.name:
+            for name in sorted({*pkgutil.resolve_name(module.name).__all__} - listed):
+                logging.getLogger(__name__).warning(f"Add {name} to docs/api.rst.")
+
+
 def setup(app):
+    app.connect("env-check-consistency", check_api_is_whole)
     app.connect("autodoc-process-docstring", escape_fitted_names, priority=900)
     app.connect("autodoc-skip-member", skip_foreign_methods)

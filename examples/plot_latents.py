@@ -2,7 +2,7 @@
 What do the latents mean?
 =========================
 
-Relate the latents of the shipped "fixate-1" model to the causes of the flow, in
+Relate the latents of the shipped "fixate-1" model to the factors of the flow, in
 Cartesian and in polar coordinates, and watch one of them move the object.
 """
 

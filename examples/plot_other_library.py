@@ -55,7 +55,7 @@ models = {
 }
 
 # %%
-# Against the causes of the flow
+# Against the factors of the flow
 # ------------------------------
 # The probe is fitted on the validation scenes and scored on the test scenes.
 

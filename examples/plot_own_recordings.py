@@ -2,17 +2,16 @@
 Which model predicts my neurons?
 ================================
 
-From a stimulus table and spike times to a held-out score for each neuron. The neurons
+From a stimulus table and spike times to a ranking of encoding models. The neurons
 here are **simulated**, so the result shows the method and says nothing about the
 brain. :ref:`recordings` tells how to read real ones.
 """
 
 import numpy as np
-import pandas as pd
-from sklearn.decomposition import PCA
 
-from rofl_sk import BrainAlignmentScorer, CNVAETransformer
-from rofl_sk.datasets import bin_spikes, make_hyperflow, simulate_mt_neurons
+from rofl_sk import CNVAETransformer
+from rofl_sk.benchmark import evaluate
+from rofl_sk.datasets import Recording, make_hyperflow, simulate_mt_neurons
 from rofl_sk.flow import (
     Hyperflow,
     ROFLGenerator,
@@ -20,8 +19,7 @@ from rofl_sk.flow import (
     preferred_flow,
     receptive_fields,
 )
-from rofl_sk.metrics import compare_models
-from rofl_sk.plotting import plot_flow, plot_receptive_field, plot_tuning
+from rofl_sk.plotting import plot_flow, plot_ranking, plot_receptive_field, plot_tuning
 
 try:
     import matplotlib.pyplot as plt
@@ -34,41 +32,21 @@ except ModuleNotFoundError as error:
 # Replace these with your own: the stimulus of each frame, the onset of each frame,
 # and each neuron's spike times.
 
-stimulus = make_hyperflow(8000, random_state=0)
-cells = simulate_mt_neurons(Hyperflow(scale=1).fit_transform(stimulus), random_state=0)
-frame_times, spike_times = cells.frame_times, cells.spike_times
+flow = Hyperflow(scale=np.pi / 180).fit_transform(make_hyperflow(random_state=0))
+cells = simulate_mt_neurons(np.degrees(flow), random_state=0)
+recording = Recording.from_spikes(flow, cells.spike_times, cells.frame_times)
 
 # %%
-# Score two models
-# ----------------
-# One is PCA of the stimulus. The other is the shipped cNVAE, a hierarchical variational
-# autoencoder that learned from simulated scenes. The last fifth of the recording is
-# held out. Each neuron chooses its lag and its ridge penalty on the rest.
+# The ranking
+# -----------
+# The shipped model learned from simulated scenes, without labels. Each neuron chooses
+# its lag and ridge penalty, and is scored on held-out stretches. The table adds three
+# controls, and a paired test of each model against the best.
 
-Y = bin_spikes(spike_times, frame_times)
-train, test = slice(6400), slice(6400, None)
-X = Hyperflow(scale=np.pi / 180).fit_transform(stimulus)  # rad/s
-vae = CNVAETransformer.from_pretrained("fixate-1")
-
-table = pd.DataFrame({"true lag": cells.neurons["lag"]})
-results = {}
-for name, model in {"PCA": PCA(100).fit(X[train]), "cNVAE": vae}.items():
-    Z = model.transform(X)
-    scorer = BrainAlignmentScorer(lags=range(7)).fit(Z[train], Y[train])
-    results[name] = scorer.evaluate(Z[test], Y[test])
-    table[f"{name} lag"], table[f"{name} r"] = scorer.lag_, results[name].r
-print(table.round(2).to_string())
-
-_, ax = plt.subplots(figsize=(4, 4), layout="constrained")
-ax.scatter(table["PCA r"], table["cNVAE r"])
-ax.axline((0, 0), slope=1, color="grey")
-ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", title="Simulated neurons")
-ax.set(xlabel="held-out r, PCA", ylabel="held-out r, cNVAE")
-
-# %%
-# Is the difference real? These are paired tests over the neurons.
-
-print(compare_models(results).round(3).T.to_string())
+vae = CNVAETransformer.from_pretrained("natural")
+result = evaluate({"natural": vae}, recording, lags=range(6))
+print(result.summary[["model", "r", "p_adjusted"]].round(3))
+plot_ranking(result)
 
 # %%
 # Probe a latent like a neuron

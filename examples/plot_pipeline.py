@@ -1,5 +1,5 @@
 """
-Can a VAE find the causes of optic flow without labels?
+Can a VAE find the factors of optic flow without labels?
 =======================================================
 
 Train the hierarchical VAE briefly, and ask a linear read-out of its latents for the

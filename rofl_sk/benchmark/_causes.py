@@ -88,7 +88,7 @@ def score_on_causes(
         float32 flow in rad/s, of shape (n, 578), in one call for each task, and gives
         a row of latents for each. A pipeline's final read-out is left out.
     tasks : str or iterable of str, default=None
-        Names from :doc:`/guide/benchmark`. By default, all of them.
+        Names from :ref:`tasks`. By default, all of them.
     controls : bool, default=True
         Whether to add "raw pixels", "PCA" and "random features". The last two have up
         to 420 columns, and are fitted on the flow of each task.

@@ -61,7 +61,7 @@ def load_task(name: str, *, n_samples: int = N_SAMPLES) -> Bunch:
     Parameters
     ----------
     name : str
-        One of the tasks in :doc:`/guide/benchmark`.
+        One of the tasks in :ref:`tasks`.
     n_samples : int, default=20_000
         The number of scenes in each part. Fewer are the first of more.
 

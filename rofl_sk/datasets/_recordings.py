@@ -29,7 +29,7 @@ def load_crcns_mt1(
 
     .. warning::
        This loader has not met a real file. The layout that it expects is inferred
-       from three public loaders; see :ref:`recordings`.
+       from three public loaders; see :ref:`fetchers`.
 
     Parameters
     ----------
@@ -202,7 +202,7 @@ def load_osborne_mt(path: PathLike, *, as_recording: bool = False) -> Bunch | Re
     ----------
     path : str or path-like
         The workshop's ``MTneurons8.Rdata``, which needs the ``datasets`` extra, or an
-        ``.npz`` file converted from it; see :ref:`recordings`.
+        ``.npz`` file converted from it; see :ref:`fetchers`.
     as_recording : bool, default=False
         Whether to return a :class:`Recording`, with the spike count in each trial:
         every condition of the first repeat, then of the next, and NaN for a repeat that

@@ -91,7 +91,7 @@ def simulate_mt_neurons(
 
     They have von Mises direction tuning, log-Gaussian speed tuning, a Gaussian
     receptive field with a suppressive surround, a latency and Poisson spikes;
-    :ref:`recordings` has the equations. They serve examples and tests, and are no
+    :ref:`fetchers` has the equations. They serve examples and tests, and are no
     evidence about the brain.
 
     Parameters

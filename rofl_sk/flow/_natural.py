@@ -77,7 +77,7 @@ class NaturalFlowGenerator(PlainParamsMixin, BaseEstimator):
     """Retinal flow of self-motion through cluttered scenes, with moving objects.
 
     A scene has a ground plane, a backdrop, a wall and scattered occluders, or else
-    the depths of a measured map. It needs no fit. See :doc:`/guide/natural` for the
+    the depths of a measured map. It needs no fit. See :ref:`natural_scenes` for the
     scenes and their causes.
 
     Parameters
