@@ -84,7 +84,7 @@ def _misjudged(
             if np.isnan(bits[winner, neuron]):
                 yield neuron, False
                 continue
-            angle = np.nan_to_num(regressors[winner].orientation_[neuron])
+            angle = np.nan_to_num(regressors[winner].orientation_)[neuron]
             best = best_if_misplaced(views, counts.of(neuron), winner, angle)
             yield neuron, best != winner
 

@@ -156,11 +156,13 @@ def best_if_misplaced(
     gain = problem.solve(given, None)[0].deviance - found.deviance
     if gain <= _CLEAR * found.deviance / len(problem.seen):
         return winner
-    cells = [
-        found if number == winner else _Problem(view, counts).refine(found)
-        for number, view in enumerate(views)
-    ]
-    return int(np.argmin([cell.deviance for cell in cells]))
+    deviances = np.full(len(views), found.deviance)
+    for number in set(range(len(views))) - {winner}:
+        rival = _Problem(views[number], counts)
+        cell = rival.solve(found.geometry, found.phase)[0]
+        is_close = 0 < cell.deviance - found.deviance < gain
+        deviances[number] = (rival.refine(cell) if is_close else cell).deviance
+    return int(deviances.argmin())
 
 
 class CellReadOut(RegressorMixin, BaseEstimator):

@@ -259,7 +259,8 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
 
     def _store(self, tunings: list[Tuning], angles: np.ndarray) -> None:
         for name in _OF_FIELDS:
-            vars(self).pop(name, None)
+            if name in vars(self):
+                delattr(self, name)
         best, self.gain_, self.baseline_ = np.transpose(tunings)
         self.orientation_ = np.where(self.gain_ > 0, angles[best.astype(int)], np.nan)
 

@@ -102,7 +102,7 @@ class SizeTuningRegressor(
         self : SizeTuningRegressor
         """
         check_option(self.model, "model", FAMILIES)
-        self._family = family = FAMILIES[self.model]
+        self._model, family = self.model, FAMILIES[self.model]
         diameters = self._check_diameters(X, reset=True)
         self._labels = target_labels(y)
         by_size = pd.DataFrame(self._check_responses(y, len(diameters)))
@@ -143,7 +143,9 @@ class SizeTuningRegressor(
         """Return the mean responses, (n_trials, n_cells), or 1-D if `y` was."""
         check_is_fitted(self)
         diameters = self._check_diameters(X, reset=False)
-        curves = [self._family.curves(s[None], diameters)[0] for s in self._shapes()]
+        curves = [
+            FAMILIES[self._model].curves(s[None], diameters)[0] for s in self._shapes()
+        ]
         return self._scale(np.transpose(curves))
 
     def sample_responses(
@@ -172,7 +174,7 @@ class SizeTuningRegressor(
             Without the last axis if `y` was 1-D.
         """
         check_is_fitted(self)
-        if self._family.curves is not gsm_curves:
+        if FAMILIES[self._model].curves is not gsm_curves:
             raise ValueError('A ratio of Gaussians has no posterior. Fit model="gsm".')
         diameters, shapes = self._check_diameters(X, reset=False), self._shapes()
         n_bytes = 400.0 * len(diameters) * len(shapes)
@@ -236,7 +238,9 @@ class SizeTuningRegressor(
         """Return a cell's preferred diameter and its suppression index."""
         gain, baseline, *shape = self._numbers[cell]
         fine = np.geomspace(sizes[sizes > 0][0], sizes[-1], _N_FINE)
-        curve = baseline + gain * self._family.curves(np.array([shape]), fine)[0]
+        curve = (
+            baseline + gain * FAMILIES[self._model].curves(np.array([shape]), fine)[0]
+        )
         peak = curve.max()
         return fine[curve.argmax()], 1 - curve[-1] / peak if peak > 0 else np.nan
 

@@ -132,3 +132,15 @@ def test_noise_gives_no_field_a_score_or_a_warning(misplaced):
     images, counts = misplaced[0][:200], np.random.default_rng(0).poisson(3, (200, 6))
     assert abs(score(images, counts, cv=2, fit_receptive_field=True)["r"].mean()) < 0.08
     score(images, counts, models=TWO)
+
+
+@pytest.mark.parametrize("fits_field", [False, True])
+def test_silent_neurons_and_tight_colour_images(images, fits_field):
+    counts = pd.DataFrame({"good": rates_of(images[:60], "none"), "silent": 0.0})
+    counts["lost"], counts["once"] = np.nan, np.eye(60)[0]
+    counts.loc[::3, "good"] = np.nan
+    colour = np.round(255 * images[:60, ..., None] * np.ones(3)).astype(np.uint8)
+    with pytest.warns(UndefinedMetricWarning, match="silent, lost"):
+        table = score(colour, counts, models=TWO, cv=2, fit_receptive_field=fits_field)
+    r = table.query("model == 'none'")["r"]
+    assert_allclose(r[:3], [1, np.nan, np.nan], atol=0.1)
