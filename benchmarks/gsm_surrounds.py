@@ -48,26 +48,26 @@ def span(values):
 
 
 def tuning(folders):
-    """Suppression as an annulus turns, over wavelengths and sizes of centre."""
+    """Suppression as an annulus turns, over photographs, wavelengths and centres."""
     rows = []
-    for folder in folders:
-        for kind in ("binary", "flexible"):
-            models = [fit(folder, kind, length) for length in np.arange(3.5, 6.1, 0.5)]
-            for contrast in (0.5, 0.2, 1.0) if kind == "binary" else (0.5,):
-                curves = np.array(
-                    [
-                        surround_orientation_tuning(
-                            model, ANGLES, [contrast], diameter=diameter
-                        )["suppression"]
-                        for model in models
-                        for diameter in (8, 9, 10, 11)
-                    ]
-                )
-                spans = [span(curves[:, i]) for i in (0, 2, 3, 6)]
-                rise = f"{np.diff(curves).max():.2f}"
-                rows.append([folder.name, kind, str(contrast), *spans, rise])
-    header = ["photographs", "surround", "contrast", "0°", "30°", "45°", "90°"]
-    print_table([*header, "largest rise"], rows)
+    for kind in "binary", "flexible":
+        settings = product(folders, np.arange(3.5, 6.1, 0.5))
+        models = [fit(folder, kind, length) for folder, length in settings]
+        for contrast in (0.5, 0.2, 1.0) if kind == "binary" else (0.5,):
+            curves = np.array(
+                [
+                    surround_orientation_tuning(
+                        model, ANGLES, [contrast], diameter=diameter
+                    )["suppression"]
+                    for model in models
+                    for diameter in (8, 9, 10, 11)
+                ]
+            )
+            spans = [span(curves[:, i]) for i in (0, 2, 3, 6)]
+            rows.append([kind, str(contrast), *spans, f"{np.diff(curves).max():.2f}"])
+    print_table(
+        ["surround", "contrast", "0°", "30°", "45°", "90°", "largest rise"], rows
+    )
 
 
 def free(folders):

@@ -5,7 +5,7 @@ Model V1 neurons, and the surround of a recorded one
 Neurons in the primary visual cortex (V1) respond less when a stimulus grows past their
 receptive field. A mixture of Gaussian scale mixtures (GSMs) explains this as inference
 about photographs. We look at what it learns, test its neurons as a physiologist would,
-and ask which kind of surround explains some spike counts.
+fit size tuning curves, and ask which kind of surround explains some spike counts.
 """
 
 # %%
@@ -14,12 +14,14 @@ and ask which kind of surround explains some spike counts.
 # Where the centre shares a mixer with one surround, its filter of that orientation has
 # the most variance (the widest bar), and so do the two filters that continue its line.
 import numpy as np
+from scipy.special import erf
 
 from rofl_sk.benchmark import score_surrounds
 from rofl_sk.datasets import sample_patches
 from rofl_sk.gsm import (
     CenterSurroundFilters,
     GSMMixture,
+    SizeTuningRegressor,
     V1Transformer,
     size_tuning,
     surround_orientation_tuning,
@@ -62,6 +64,25 @@ fig, axes = plt.subplots(1, 2, figsize=(8, 3.2), layout="constrained")
 plot_surround_tuning(size_tuning(v1), ax=axes[0])
 table = surround_orientation_tuning(v1, contrasts=[0.05, 0.2, 0.8])
 plot_surround_tuning(table, "suppression", ax=axes[1])
+
+# %%
+# A cell's own size tuning
+# ------------------------
+# Cells differ in how much they are suppressed. We simulate three from a ratio of
+# Gaussians, with 20 trials of each diameter, and fit the model neuron to each.
+diameters = np.geomspace(0.1, 20, 15)[:, None]
+drive, pool = erf(diameters / 0.5) ** 2, erf(diameters / 1.5) ** 2
+rates = 2 + 30 * drive / (1 + [0.2, 1.5, 8] * pool)
+trials = np.random.default_rng(0).poisson(rates, (20, *rates.shape))
+cells = SizeTuningRegressor().fit(diameters, trials)
+fine = np.geomspace(0.1, 20, 200)[:, None]
+fig, ax = plt.subplots(figsize=(6, 3.2), layout="constrained")
+labels = [f"{index:.2f}" for index in cells.suppression_index_]
+ax.semilogx(fine, cells.predict(fine), label=labels)
+ax.set_prop_cycle(None)
+ax.plot(diameters, trials.mean(axis=0), "o", markersize=4)
+ax.set(xlabel="grating diameter (°)", ylabel="spikes per trial")
+fig.legend(title="suppression index", loc="outside right upper")
 
 # %%
 # Which surround explains a neuron?
