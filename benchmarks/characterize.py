@@ -139,7 +139,7 @@ def run(name, stimulus, seed, designs):
 
 
 def median(cells, part, name):
-    return format(cells[part, name].median(), ERRORS[name][1])
+    return format(cells[part, name].median(), ERRORS[name][1]).replace("nan", "–")
 
 
 def print_details(cells):
