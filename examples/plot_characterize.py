@@ -37,19 +37,19 @@ X = Hyperflow(scale=np.pi / 180).fit_transform(make_hyperflow(6000, random_state
 cells = simulate_mt_neurons(np.degrees(X), 6, random_state=0)
 recording = Recording(X, cells.responses, bin_width=0.025)
 
-models = {"natural": CNVAETransformer.from_pretrained("natural"), "linear": np.asarray}
+models = {"local": CNVAETransformer.from_pretrained("local"), "linear": np.asarray}
 result = evaluate(models, recording, cv=3, controls=False)
 
 # %%
 # The table and the figure
 # ------------------------
 
-table = characterize_neurons(result, "natural", fov=15)
+table = characterize_neurons(result, "local", fov=15)
 columns = ["x", "y", "direction", "speed"]
 print(table[[*columns, "speed_low", "speed_high", "latency"]].round(3))
 print(cells.neurons[[*columns, "lag"]].round(3))
 
-profile = profile_neuron(result, "natural", 0, fov=15)
+profile = profile_neuron(result, "local", 0, fov=15)
 plot_neuron(profile)
 
 # %%
@@ -76,7 +76,7 @@ with av.open(movie) as file:
     frames = [frame.to_ndarray() for frame in file.decode(video=0)]
 folder.cleanup()
 
-_, axes = plt.subplots(1, 3, figsize=(11, 4), layout="constrained")
+_, axes = plt.subplots(1, 3, figsize=(11, 4.6), layout="constrained")
 for ax, field, title in zip(axes, flow, ["preferred", "distinguishing"], strict=False):
     plot_flow_arrows(np.degrees(field), fov=15, unit="deg/s", ax=ax).set_title(title)
 axes[2].imshow(np.max(frames[:4], axis=0), cmap="gray")

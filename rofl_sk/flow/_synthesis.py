@@ -21,7 +21,7 @@ _USUAL = 0.99  # the quantile of the given fields that a new one may reach
 _NUDGE = 0.01  # of a field's length; well above float32's rounding
 _TURNS = np.r_[0, np.geomspace(1e-3, 1, 12)]  # rad; 0 stays put
 _N_FIRST, _N_PATCHES, _N_KEPT, _N_ROUNDS = 400, 100, 16, 14
-_N_SEEDS = 10  # of the best fields, whose vectors the first patches take
+_N_SEEDS = 20  # of the best fields, whose vectors the first patches take
 _COHERENT = 0.7  # the mean resultant of a unit's directions, above which it has one
 _CHUNK_VALUES = 2**21
 
@@ -33,6 +33,13 @@ def _extents(fields: np.ndarray) -> np.ndarray:
     rough = sum(np.square(np.diff(fields, axis=a)).sum(axis=(1, 2, 3)) for a in (2, 3))
     ratios = np.array([rough, speeds.sum(axis=1) ** 2]) / np.where(energy, energy, 1)
     return np.column_stack([speeds.max(axis=1), rough, *ratios])
+
+
+def _triggered_average(fields: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the covariance of each pixel's vector with `values`, as x + iy."""
+    x, y = np.tensordot((values - values.mean()).astype(np.float32), fields, 1)
+    vectors = x + 1j * y.astype(np.float64)
+    return vectors / (abs(vectors).max() or 1)
 
 
 def _in_chunks(function: Drive, fields: np.ndarray) -> np.ndarray:
@@ -74,6 +81,15 @@ class _Search:
         """
         rng, (*_, height, width) = np.random.default_rng(0), self.fields.shape
         side, limits = max(height, width), np.maximum(self.limits, 1e-12)
+        seeds = self.fields[np.argsort(-values)[:_N_SEEDS]]
+        moving = np.argwhere(seeds.any(axis=1))
+        weights = abs(_triggered_average(self.fields, values)) ** 6
+        if not len(moving) or not weights.any():
+            return seeds[0], -np.inf
+        # Fitted models overrate fast motion, of which they saw little. So a patch is no
+        # faster than the best fields are where the unit is most sensitive.
+        speeds = np.tensordot(np.linalg.norm(seeds, axis=1), weights / weights.sum())
+        limits[0] = min(limits[0], np.median(speeds) or np.inf)
 
         def rank(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             fields = self._render(patches)
@@ -84,10 +100,6 @@ class _Search:
             order = np.lexsort([-found, excess])
             return patches[order], found[order]
 
-        seeds = self.fields[np.argsort(-values)[:_N_SEEDS]]
-        moving = np.argwhere(seeds.any(axis=1))
-        if not len(moving):
-            return seeds[0], -np.inf
         seed, row, column = rng.choice(moving, _N_FIRST).T
         vx, vy = seeds[seed, :, row, column].T
         sizes = rng.normal(np.log([side / 4, side / 20]), [0.5, 0.8], (_N_FIRST, 2))
@@ -140,8 +152,7 @@ def _suits_a_patch(drive: Drive, fields: np.ndarray, values: np.ndarray) -> bool
     high, low, between = drive(np.array([best, worst, 0.7 * best + 0.3 * worst]))
     if abs(0.7 * high + 0.3 * low - between) <= 1e-4 * (high - low):
         return False
-    triggered = np.tensordot((values - values.mean()).astype(np.float32), fields, 1)
-    vectors = triggered[0] + 1j * triggered[1].astype(np.float64)
+    vectors = _triggered_average(fields, values)
     vectors *= abs(vectors) ** 2  # so that the strongest pixels decide
     return bool(abs(vectors.sum()) > _COHERENT * abs(vectors).sum())
 
@@ -178,10 +189,11 @@ def preferred_flow(
     n_components : int, default=64
         How many leading singular vectors of `X` those steps move along.
     form : {"auto", "patch", "free"}, default="auto"
-        "patch" finds the best disc of uniform motion with a soft rim. "free" climbs the
-        gradient from the best field in `X`, and adds no energy to it. "auto" takes the
-        patch if the unit is nonlinear, prefers one direction all over its receptive
-        field, and responds more to the patch than to any field in `X`.
+        "patch" finds the best disc of uniform motion with a soft rim, no faster than
+        the best fields in `X` are on the receptive field. "free" climbs the gradient
+        from the best field in `X`, and adds no energy to it. "auto" takes the patch if
+        the unit is nonlinear, prefers one direction all over its receptive field, and
+        responds more to the patch than to any field in `X`.
 
     Returns
     -------

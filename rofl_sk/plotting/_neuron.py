@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import convolve1d
 
 from rofl_sk._optional import import_optional
 from rofl_sk.plotting._axes import COLORS, add_legend
@@ -71,7 +72,7 @@ def plot_neuron(
     """Draw a neuron's receptive field, direction and speed tuning, and temporal kernel.
 
     The circle on the field has the radius ``size``. Error bars are standard errors, and
-    bands are 95% intervals.
+    bands are 95% intervals. The kernel's line is smoothed over three lags.
 
     Parameters
     ----------
@@ -129,9 +130,10 @@ def plot_neuron(
 
     if len(profile.kernel) > 1:
         weights, errors = profile.kernel["weight"], profile.kernel["error"]
-        kernel.errorbar(
-            1000 * weights.index, weights, errors, fmt=".-", color=COLORS[1]
-        )
+        lags = 1000 * weights.index
+        kernel.errorbar(lags, weights, errors, fmt="o", color="black", ms=3)
+        # A stimulus that is smooth in time leaves errors that alternate in sign.
+        kernel.plot(lags, convolve1d(weights, [0.25, 0.5, 0.25]), color=COLORS[1])
         kernel.axhline(0, color="black", linewidth=0.6, zorder=0)
         kernel.set(xlabel="lag (ms)", ylabel="weight")
         _mark(kernel, summary, "latency", 1000)
