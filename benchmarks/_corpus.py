@@ -5,8 +5,8 @@ from scipy.fft import idctn
 from scipy.ndimage import gaussian_filter
 
 from rofl_sk import ROFLGenerator
+from rofl_sk._fields.dense import fill_unknown
 from rofl_sk.flow import Hyperflow, NaturalFlowGenerator
-from rofl_sk.flow._frames import fill_unknown
 
 SIZE = 17
 _BLOCK = 450  # fields that share their generator's settings

@@ -1,12 +1,18 @@
-"""How much memory this process can have."""
+"""The memory limit of this process, and large arrays that must keep within it."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import psutil
+from numpy.typing import DTypeLike
+
+MAX_BYTES = 2**38
+"""The most memory that one call may ask for on any machine: 256 GiB."""
 
 
 def _control_group_limits(root: Path = Path("/")) -> Iterator[int]:
@@ -46,3 +52,40 @@ def memory_limit() -> int:
             if cap != resource.RLIM_INFINITY:
                 limit = min(limit, cap - getattr(psutil.Process().memory_info(), used))
     return max(limit, 0)
+
+
+def _gibibytes(n_bytes: float) -> str:
+    size = n_bytes / 2**30
+    return f"{size:,.0f} GiB" if size >= 100 else f"{size:.3g} GiB"
+
+
+def check_memory(
+    n_bytes: float, what: str, remedy: str, *, limit: float | None = None
+) -> None:
+    """Refuse work that would need more than `limit`, or than the process can have."""
+    limit = min(MAX_BYTES, memory_limit()) if limit is None else limit
+    if n_bytes > limit:
+        raise ValueError(
+            f"{what} would need {_gibibytes(n_bytes)} of memory, and the limit here "
+            f"is {_gibibytes(limit)}. {remedy}"
+        )
+
+
+def allocate(shape: tuple[int, ...], dtype: DTypeLike, remedy: str) -> np.ndarray:
+    """Return an empty array, if it is within the memory limit."""
+    shape = tuple(map(int, shape))
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    check_memory(n_bytes, f"An array of shape {shape}", remedy)
+    return np.empty(shape, dtype)
+
+
+def check_out(out: np.ndarray, shape: tuple[int, int]) -> None:
+    """Refuse an `out` that cannot take a float32 result of this shape."""
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array; got {type(out).__name__}.")
+    if out.shape != shape or out.dtype != np.float32 or not out.flags.writeable:
+        state = "writable" if out.flags.writeable else "read-only"
+        raise ValueError(
+            f"out must be a writable float32 array of shape {shape}; got a {state} "
+            f"{out.dtype} array of shape {out.shape}."
+        )

@@ -118,3 +118,13 @@ def mean_of_defined(values: np.ndarray, weights: np.ndarray | None = None) -> fl
         return np.nan
     weights = None if weights is None else weights[defined]
     return float(np.average(values[defined], weights=weights))
+
+
+def row_space(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return Q and R with ``Z - mean == R @ Q.T`` and orthonormal columns in Q.
+
+    Ridge weights lie in the span of the rows, so with more latents than rows a fit on
+    R, which is square, gives the same read-out for far less work.
+    """
+    basis, coordinates = np.linalg.qr((Z - column_means(Z)).T)
+    return basis, np.ascontiguousarray(coordinates.T)

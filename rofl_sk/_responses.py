@@ -1,10 +1,17 @@
-"""Checks of recorded responses, which may have repeats and missing bins."""
+"""Checks of a stimulus and its responses, which may have repeats and missing bins."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from rofl_sk._arrays import check_numeric, check_same_rows, match_columns, target_labels
+from rofl_sk._arrays import (
+    check_numeric,
+    check_same_rows,
+    in_pixel_order,
+    match_columns,
+    target_labels,
+)
 from rofl_sk._moments import observed_mean
 
 
@@ -44,3 +51,12 @@ def check_counts(Y: np.ndarray) -> None:
 def mean_response(Y: np.ndarray) -> np.ndarray:
     """Average over repeats, if there are any."""
     return observed_mean(Y, axis=0) if Y.ndim == 3 else Y
+
+
+def check_stimulus(stimulus: Any, name: str) -> Any:
+    """Return finite numbers with a row for each bin. A DataFrame stays one."""
+    stimulus = in_pixel_order(stimulus, keeps_shape=True)
+    values = check_numeric(stimulus, name, allow_nd=True, ensure_2d=False)
+    if isinstance(stimulus, pd.DataFrame):
+        return stimulus
+    return values[:, None] if values.ndim == 1 else values

@@ -1,4 +1,4 @@
-"""Checks of arguments that several subpackages share."""
+"""Checks of scalar arguments: numbers, options and NumPy scalars."""
 
 import math
 from collections.abc import Callable, Collection
@@ -8,13 +8,7 @@ from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numpy.typing import DTypeLike
 from sklearn.utils import check_scalar
-
-from rofl_sk._memory import memory_limit
-
-MAX_BYTES = 2**38
-"""The most memory that one call may ask for on any machine: 256 GiB."""
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -86,66 +80,3 @@ def check_number(
         bounds += f" and below {high:g}" if strict else f" and at most {high:g}"
     kind = "an integer" if integer else "a finite number"
     raise ValueError(f"{name} must be {kind} {bounds}; got {value!r}.")
-
-
-def _gibibytes(n_bytes: float) -> str:
-    size = n_bytes / 2**30
-    return f"{size:,.0f} GiB" if size >= 100 else f"{size:.3g} GiB"
-
-
-def check_memory(
-    n_bytes: float, what: str, remedy: str, *, limit: float | None = None
-) -> None:
-    """Refuse work that would need more than `limit`, or than the process can have."""
-    limit = min(MAX_BYTES, memory_limit()) if limit is None else limit
-    if n_bytes > limit:
-        raise ValueError(
-            f"{what} would need {_gibibytes(n_bytes)} of memory, and the limit here "
-            f"is {_gibibytes(limit)}. {remedy}"
-        )
-
-
-def allocate(shape: tuple[int, ...], dtype: DTypeLike, remedy: str) -> np.ndarray:
-    """Return an empty array, if it is within the memory limit."""
-    shape = tuple(map(int, shape))
-    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    check_memory(n_bytes, f"An array of shape {shape}", remedy)
-    return np.empty(shape, dtype)
-
-
-def check_out(out: np.ndarray, shape: tuple[int, int]) -> None:
-    """Refuse an `out` that cannot take a float32 result of this shape."""
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be a NumPy array; got {type(out).__name__}.")
-    if out.shape != shape or out.dtype != np.float32 or not out.flags.writeable:
-        state = "writable" if out.flags.writeable else "read-only"
-        raise ValueError(
-            f"out must be a writable float32 array of shape {shape}; got a {state} "
-            f"{out.dtype} array of shape {out.shape}."
-        )
-
-
-def field_size(shape: tuple[int, ...]) -> int:
-    """Return the side of the flow fields in an array of this shape.
-
-    The array is ``(n, 2 * size * size)`` or ``(n, 2, size, size)``.
-    """
-    size = math.isqrt(math.prod(shape[1:]) // 2)
-    if size and tuple(shape[1:]) in ((2 * size * size,), (2, size, size)):
-        return size
-    hint = ""
-    if len(shape) == 4 and shape[-1] == 2:
-        hint = " The channels seem to come last: use np.moveaxis(X, -1, 1)."
-    elif len(shape) in (1, 3):
-        hint = " Reshape your data with X[None] if it is a single field."
-    elif len(shape) == 4 and shape[1] == 2:
-        hint = " Only square fields are taken here."
-    elif len(shape) == 2 and shape[1] % 2 == 0:
-        hint = (
-            " If the fields are not square, a flat row does not say their shape. The "
-            "baselines, probes and plots take X.reshape(-1, 2, rows, columns)."
-        )
-    raise ValueError(
-        "Flow must have shape (n, 2 * size * size) or (n, 2, size, size); "
-        f"got {tuple(shape)}.{hint}"
-    )

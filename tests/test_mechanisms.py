@@ -229,7 +229,7 @@ def test_a_jobs_limit_is_found_above_its_own_group(line, folder, name, tmp_path)
 def test_the_memory_limit_follows_ulimit():
     script = """
 import resource
-from rofl_sk._validation import allocate
+from rofl_sk._memory import allocate
 resource.setrlimit(resource.RLIMIT_AS, (2**33, 2**33))
 allocate((2**28,), "u1", "")
 allocate((2**33 - 2**20,), "u1", "Ask for less.")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from rofl_sk._memory import check_memory
 from rofl_sk._paths import readable_path, unreadable
-from rofl_sk._validation import check_memory
 
 _MAX_PIXELS_PER_BYTE = 10_000  # deflate packs 8,256 one-bit pixels into a byte at most
 _GREY, _RGB = 1, 2  # values of TIFF's PhotometricInterpretation

@@ -11,8 +11,8 @@ from sklearn.base import (
 from sklearn.utils import Tags
 
 from rofl_sk._arrays import check_features, column_labels, in_pixel_order
+from rofl_sk._fields.layout import as_fields, read_flow
 from rofl_sk._validation import PlainParamsMixin
-from rofl_sk.flow._fields import as_fields, read_flow
 
 
 class FlowBaseline(

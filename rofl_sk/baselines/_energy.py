@@ -15,13 +15,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._angles import check_fov
+from rofl_sk._fields.layout import check_origin
+from rofl_sk._fields.window import Window, pixels_within
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._images.checks import check_range
 from rofl_sk._optional import import_optional
 from rofl_sk._validation import PlainParamsMixin, check_number
+from rofl_sk._video.frames import MIN_SIDE, Frame, Video, to_grey
 from rofl_sk.baselines._gabor import log_energy
-from rofl_sk.flow._retina import Window, check_origin, pixels_within
-from rofl_sk.flow._video_frames import MIN_SIDE, Frame, Video, to_grey
 
 _EXTRA = "motion-energy"
 _CHUNK_FRAMES = 1024

@@ -18,10 +18,11 @@ from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._arrays import named_shape
+from rofl_sk._fields.units import warn_if_rescaled
 from rofl_sk._fitting import atomic_fit
+from rofl_sk._memory import allocate
 from rofl_sk._reporting import warn
-from rofl_sk._units import warn_if_rescaled
-from rofl_sk._validation import allocate, check_number
+from rofl_sk._validation import check_number
 from rofl_sk.baselines._base import FlowBaseline
 
 _CONCENTRATION = 3.0  # of the tuning to direction

@@ -8,7 +8,8 @@ from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._fitting import atomic_fit
-from rofl_sk._validation import allocate, check_number
+from rofl_sk._memory import allocate
+from rofl_sk._validation import check_number
 from rofl_sk.baselines._base import FlowBaseline
 
 _LOG_SPREAD = 1.5  # gives the log of the length about the variance of the pattern

@@ -10,9 +10,11 @@ from scipy import stats
 
 from rofl_sk._angles import check_fov
 from rofl_sk._arrays import list_names
+from rofl_sk._fields.layout import check_fields, check_origin, sample_angles
+from rofl_sk._fields.units import warn_of_units
 from rofl_sk._moments import observed_mean
 from rofl_sk._reporting import progress, warn_undefined
-from rofl_sk._units import warn_of_units
+from rofl_sk._trials import shift
 from rofl_sk._validation import check_number, check_option, plain_arguments
 from rofl_sk.benchmark._description import Grid, Motion, Parameters
 from rofl_sk.benchmark._description_fit import (
@@ -24,9 +26,6 @@ from rofl_sk.benchmark._description_fit import (
 from rofl_sk.benchmark._estimates import ESTIMATES, Summarizer
 from rofl_sk.benchmark._evaluation import Evaluation
 from rofl_sk.benchmark._experiment import Experiment, first_rows, number_rows
-from rofl_sk.flow._fields import check_fields, sample_angles
-from rofl_sk.flow._retina import check_origin
-from rofl_sk.readouts._time import shift
 
 COLUMNS = ["neuron", *ESTIMATES, "r", "reason"]
 _FIRST_BINS, _STRETCH = 2000, 100  # of the predictions, for the first fit

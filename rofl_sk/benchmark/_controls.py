@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.decomposition import PCA
 
+from rofl_sk._memory import check_memory
 from rofl_sk._models import check_model
-from rofl_sk._validation import check_memory
 from rofl_sk.baselines import RandomFeatures
 
 _WIDTH = 420  # the published cNVAE's

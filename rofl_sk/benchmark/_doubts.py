@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import fft, stats
 
+from rofl_sk._held_out import mean_by, summing
 from rofl_sk._moments import center_observed, divide, mean_of_defined
 from rofl_sk._reporting import warn
 from rofl_sk.benchmark._experiment import first_rows, number_runs
@@ -18,7 +19,6 @@ from rofl_sk.benchmark._recurrence import (
     sketch,
     trials_recur,
 )
-from rofl_sk.metrics._held_out import mean_by, summing
 
 _N_NEURONS, _N_ROWS = 50, 10_000  # enough to look at
 _LEAST_SCORED, _MOST_BLANK = 0.25, 0.6  # of the bins

@@ -9,12 +9,12 @@ import pandas as pd
 from sklearn.linear_model import RidgeCV
 
 from rofl_sk._angles import check_fov
+from rofl_sk._fields.geometry import retinal_rays
 from rofl_sk._models import respond
 from rofl_sk._validation import check_number, check_option, plain_arguments
 from rofl_sk.benchmark import _protocols as protocols
 from rofl_sk.benchmark import _tuning as tuning
 from rofl_sk.flow import motion_tuning
-from rofl_sk.flow._geometry import retinal_rays
 
 _MAX_SIZE = 129
 _N_CLOUDS = 20

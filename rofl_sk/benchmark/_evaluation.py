@@ -10,13 +10,7 @@ import pandas as pd
 from scipy import stats
 
 from rofl_sk._arrays import list_names
-from rofl_sk._moments import divide, observed_mean
-from rofl_sk.benchmark._encoding_model import EncodingModel
-from rofl_sk.benchmark._folds import Fold
-from rofl_sk.benchmark._loop import Run
-from rofl_sk.benchmark._plan import Plan
-from rofl_sk.datasets import Recording
-from rofl_sk.metrics._held_out import (
+from rofl_sk._held_out import (
     Sums,
     ceiling_of,
     is_reliable,
@@ -24,7 +18,13 @@ from rofl_sk.metrics._held_out import (
     predicted_noise,
     scores_of,
 )
-from rofl_sk.metrics._intervals import Estimate, Scores, scores_with_pulls
+from rofl_sk._moments import divide, observed_mean
+from rofl_sk.benchmark._encoding_model import EncodingModel
+from rofl_sk.benchmark._folds import Fold
+from rofl_sk.benchmark._intervals import Estimate, Scores, scores_with_pulls
+from rofl_sk.benchmark._loop import Run
+from rofl_sk.benchmark._plan import Plan
+from rofl_sk.datasets import Recording
 
 _SUMMARIZED = ("normalized_r", "r", "r2", "bits_per_spike", "alignment")
 _RANGES = {"r": (-1, 1), "r2": (-np.inf, 1), "alignment": (0, 1)}

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from rofl_sk._arrays import as_array
+from rofl_sk._held_out import Showings
 from rofl_sk.datasets import Recording
-from rofl_sk.metrics._held_out import Showings
 
 MIN_STIMULI = 4  # one to test, and three from which to choose a penalty
 _MIN_REPEATED = 3  # stimuli: the noise of a blank screen cannot stand for all

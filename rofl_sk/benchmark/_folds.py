@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import PredefinedSplit
 
+from rofl_sk._trials import Folds, folds_from_indices, recorded_together, shift
 from rofl_sk._validation import check_number
 from rofl_sk.benchmark._experiment import (
     MIN_STIMULI,
     Experiment,
     first_rows,
 )
-from rofl_sk.readouts._time import Folds, folds_from_indices, recorded_together, shift
 
 FEW_CONDITIONS = 30  # or fewer are left out one at a time
 _FEW_IN_A_SEARCH = 10

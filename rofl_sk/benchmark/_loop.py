@@ -10,14 +10,14 @@ from sklearn.base import clone
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import gen_batches
 
+from rofl_sk._held_out import Pool, Sums, mean_by, spread_of, summing
 from rofl_sk._moments import observed_variance
+from rofl_sk.benchmark._covariates import CovariateReadOut, Covariates
 from rofl_sk.benchmark._experiment import Experiment, number_runs
 from rofl_sk.benchmark._folds import inner_folds, within_reach
 from rofl_sk.benchmark._plan import Plan, Step
+from rofl_sk.benchmark._regressor import LaggedRegressor, as_indices, searches_of
 from rofl_sk.metrics import BrainAlignmentScorer
-from rofl_sk.metrics._held_out import Pool, Sums, mean_by, spread_of, summing
-from rofl_sk.readouts._covariates import CovariateReadOut, Covariates
-from rofl_sk.readouts._regressor import LaggedRegressor, as_indices, searches_of
 
 _LARGE = 2**24  # responses, above which predictions are kept as float32
 # With few conditions, a prediction with less than this share of the responses' SD

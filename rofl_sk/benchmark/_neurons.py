@@ -7,16 +7,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import as_array, column_names
-from rofl_sk._responses import check_responses
+from rofl_sk._responses import check_responses, check_stimulus
+from rofl_sk._trials import check_groups
 from rofl_sk._validation import check_number, check_option, plain_arguments
 from rofl_sk.benchmark._evaluate import rank
 from rofl_sk.benchmark._experiment import Experiment
 from rofl_sk.benchmark._loop import check_readout
 from rofl_sk.benchmark._plan import Plan
 from rofl_sk.datasets import Recording
-from rofl_sk.datasets._recording import check_stimulus
 from rofl_sk.metrics import BrainAlignmentScorer
-from rofl_sk.readouts._time import check_groups
 
 
 @plain_arguments

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rofl_sk._arrays import check_numeric
+from rofl_sk._fields.geometry import retinal_rays
 from rofl_sk._reporting import progress, warn_undefined
 from rofl_sk._validation import check_option, plain_arguments
 from rofl_sk.baselines import MSTdNMF, MTPopulation, RandomFeatures
@@ -14,7 +15,6 @@ from rofl_sk.benchmark._controls import check_models
 from rofl_sk.benchmark._electrode import Physiology, check_retina, record
 from rofl_sk.benchmark._protocols import walking_flow
 from rofl_sk.benchmark._tuning import fit_speed_tuning
-from rofl_sk.flow._geometry import retinal_rays
 
 # As tabled by Beyeler, Dutt and Krichmar (2016), J. Neurosci. 36, 8399.
 _MONKEY = {

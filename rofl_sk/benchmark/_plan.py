@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rofl_sk._held_out import OF_REPEATS, Pool, Showings, Sums
+from rofl_sk._trials import check_lags
 from rofl_sk._validation import check_number
 from rofl_sk.benchmark._experiment import MIN_STIMULI, Experiment, number_runs
 from rofl_sk.benchmark._folds import Fold, check_cv, has_history, make_folds
-from rofl_sk.metrics._held_out import OF_REPEATS, Pool, Showings, Sums
-from rofl_sk.readouts._time import check_lags
 
 _LONGEST_LAG, _ENOUGH_LAGS = 0.3, 24  # seconds, as in Vafaii et al. (2023)
 _OWN_MEAN = 10  # stimuli in a fold

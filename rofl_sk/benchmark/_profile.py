@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter
 from sklearn.linear_model import Ridge
 
+from rofl_sk._fields.layout import check_fields
 from rofl_sk._reporting import warn_undefined
 from rofl_sk._validation import plain_arguments
 from rofl_sk.benchmark._characterize import COLUMNS, Characterizer
@@ -17,7 +18,6 @@ from rofl_sk.benchmark._description import Grid, Motion, Parameters
 from rofl_sk.benchmark._description_fit import Fit, Target
 from rofl_sk.benchmark._evaluation import Evaluation
 from rofl_sk.benchmark._tuning import SPEED_OFFSET
-from rofl_sk.flow._fields import check_fields
 
 _N_DIRECTIONS, _N_SPEEDS = 16, 12
 _LEAST_BINS = 0.003  # of those in a curve: a point on fewer is left out

@@ -6,8 +6,8 @@ The observer's axes are x to the right, y up and z ahead. `rays` are the retina'
 
 import numpy as np
 
-from rofl_sk.flow._geometry import flow_basis
-from rofl_sk.flow._stimuli import hyperflow
+from rofl_sk._fields.geometry import flow_basis
+from rofl_sk._fields.hyperflow import hyperflow
 
 CLOUD = (0.1, 0.5)  # m: the nearest and furthest dots
 TRANSLATION_SPEED = 0.15  # m/s

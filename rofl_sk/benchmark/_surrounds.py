@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import list_names
+from rofl_sk._center_surround import SURROUNDS
 from rofl_sk._reporting import progress, warn, warn_undefined
 from rofl_sk.benchmark._doubts import warn_of_design
 from rofl_sk.benchmark._evaluation import score_runs
@@ -23,7 +24,6 @@ from rofl_sk.gsm._counts import pool_counts
 from rofl_sk.gsm._field_search import best_if_misplaced
 from rofl_sk.gsm._field_view import FieldView
 from rofl_sk.gsm._regression import Batch
-from rofl_sk.gsm._surrounds import SURROUNDS
 
 _SCORES = ["r", "bits_per_spike", "noise_ceiling", "normalized_r"]
 _ENOUGH = 10  # misjudged neurons, after which the search for more stops

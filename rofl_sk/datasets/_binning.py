@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rofl_sk._arrays import as_array
-from rofl_sk._validation import check_memory
+from rofl_sk._memory import check_memory
 from rofl_sk.datasets._spikes import MOST_HELD_FRAMES, MOST_HELD_SECONDS
 from rofl_sk.datasets._trains import in_seconds
 

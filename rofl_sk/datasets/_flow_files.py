@@ -5,10 +5,10 @@ import struct
 
 import numpy as np
 
+from rofl_sk._fields.dense import LARGEST_KNOWN
 from rofl_sk._images.decoding import decode_image
+from rofl_sk._memory import check_memory
 from rofl_sk._paths import PathLike, as_path, unreadable
-from rofl_sk._validation import check_memory
-from rofl_sk.flow._frames import LARGEST_KNOWN
 
 _FLO_HEADER = struct.Struct("<4sii")  # tag, width, height
 _PNG_START, _PNG_END = b"\x89PNG", b"IEND\xaeB`\x82"

@@ -11,13 +11,9 @@ from sklearn.utils import check_random_state
 from rofl_sk._images.checks import check_image, check_range
 from rofl_sk._images.color import to_luminance, to_planes
 from rofl_sk._images.files import SUFFIXES, note_lost_color, read_pixels
+from rofl_sk._memory import check_memory
 from rofl_sk._paths import PathLike, as_path
-from rofl_sk._validation import (
-    check_memory,
-    check_number,
-    check_option,
-    plain_arguments,
-)
+from rofl_sk._validation import check_number, check_option, plain_arguments
 
 
 def read_image(path: PathLike, *, color: bool | None = None) -> np.ndarray:

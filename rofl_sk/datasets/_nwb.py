@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rofl_sk._memory import check_memory
 from rofl_sk._optional import import_optional
 from rofl_sk._paths import PathLike, readable_path, unreadable
 from rofl_sk._reporting import warn
-from rofl_sk._validation import check_memory
 from rofl_sk.datasets._clocks import ONE_CLOCK, restart_in_trials
 from rofl_sk.datasets._intervals import ALWAYS, OBSERVED_BY_ALL, cut, intersect
 

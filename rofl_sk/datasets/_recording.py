@@ -11,11 +11,10 @@ from rofl_sk._arrays import (
     as_labels,
     check_numeric,
     column_names,
-    in_pixel_order,
     list_names,
 )
 from rofl_sk._reporting import warn
-from rofl_sk._responses import read_responses
+from rofl_sk._responses import check_stimulus, read_responses
 from rofl_sk._validation import check_number
 from rofl_sk.datasets._binning import (
     Bins,
@@ -255,15 +254,6 @@ def _bin_frames(
     return cut_into_bins(
         onsets, ends, trial, duration, bin_width or duration
     ), bin_width
-
-
-def check_stimulus(stimulus: Any, name: str) -> Any:
-    """Return finite numbers with a row for each bin. A DataFrame stays one."""
-    stimulus = in_pixel_order(stimulus, keeps_shape=True)
-    values = check_numeric(stimulus, name, allow_nd=True, ensure_2d=False)
-    if isinstance(stimulus, pd.DataFrame):
-        return stimulus
-    return values[:, None] if values.ndim == 1 else values
 
 
 def _check_bin_width(bin_width: Any) -> float | None:

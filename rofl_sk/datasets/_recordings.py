@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
+from rofl_sk._fields.hyperflow import HYPERFLOW_COLUMNS
+from rofl_sk._fields.units import RADIANS_PER_DEGREE
 from rofl_sk._paths import PathLike, as_path
-from rofl_sk._units import RADIANS_PER_DEGREE
 from rofl_sk._validation import check_number
 from rofl_sk.datasets._archives import (
     describe_fields,
@@ -16,7 +17,7 @@ from rofl_sk.datasets._archives import (
 )
 from rofl_sk.datasets._recording import Recording
 from rofl_sk.datasets._repeats import moving_dots, stack_repeats
-from rofl_sk.flow._stimuli import HYPERFLOW_COLUMNS, HeadingFlow, Hyperflow
+from rofl_sk.flow import HeadingFlow, Hyperflow
 
 _MT1_WIDTHS = {"spkbinned": 1, "opticflows": 6, "aperturecenter": 2, "eyeloc": 2}
 _MT1_SCALARS = {"dt": ("ms", 0.2), "aperturediameter": ("degrees", 0)}

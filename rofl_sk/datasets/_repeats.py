@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rofl_sk._units import RADIANS_PER_DEGREE
-from rofl_sk._validation import check_memory
+from rofl_sk._fields.units import RADIANS_PER_DEGREE
+from rofl_sk._memory import check_memory
 from rofl_sk.datasets._recording import Recording
-from rofl_sk.flow._stimuli import UniformMotion
+from rofl_sk.flow import UniformMotion
 
 _APERTURE = 13 * 30 / 16  # degrees: 13 of the 17 pixels across
 

@@ -10,12 +10,13 @@ from scipy.special import softmax
 from sklearn.utils import Bunch, check_random_state
 
 from rofl_sk._angles import warn_if_radians
+from rofl_sk._fields.hyperflow import HYPERFLOW_COLUMNS
+from rofl_sk._fields.layout import check_fields
+from rofl_sk._memory import check_memory
 from rofl_sk._reporting import warn
-from rofl_sk._validation import check_memory, check_number, plain_arguments
+from rofl_sk._validation import check_number, plain_arguments
 from rofl_sk.datasets._recording import Recording
 from rofl_sk.datasets._repeats import stack_repeats
-from rofl_sk.flow._fields import check_fields
-from rofl_sk.flow._stimuli import HYPERFLOW_COLUMNS
 
 # Standard deviations: two velocities (deg/s), four gradients (1/s), the centre (deg).
 _HYPERFLOW_SPREAD = np.array([10, 10, 0.5, 0.5, 0.5, 0.5, 4, 4])

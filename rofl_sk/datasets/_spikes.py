@@ -9,8 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import as_array
+from rofl_sk._memory import allocate
 from rofl_sk._reporting import warn
-from rofl_sk._validation import allocate, check_number
+from rofl_sk._validation import check_number
 from rofl_sk.datasets._clocks import doubt_intervals, doubt_restarts, doubt_units
 from rofl_sk.datasets._intervals import merge
 from rofl_sk.datasets._trains import Trains, check_times, check_trains, in_seconds

@@ -12,16 +12,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._arrays import pixel_names
+from rofl_sk._fields.dense import fill_unknown, iter_frames, split_known
+from rofl_sk._fields.layout import MAX_SIZE, check_scale
 from rofl_sk._fitting import atomic_fit
+from rofl_sk._memory import check_memory
 from rofl_sk._reporting import warn
-from rofl_sk._validation import (
-    PlainParamsMixin,
-    check_memory,
-    check_number,
-    check_option,
-)
-from rofl_sk.flow._fields import MAX_SIZE, check_scale
-from rofl_sk.flow._frames import fill_unknown, iter_frames, split_known
+from rofl_sk._validation import PlainParamsMixin, check_number, check_option
 
 _TRAINING_SPEED = 0.14  # rad/s: the median over the pixels of fixate-1
 _FAST_QUANTILE = 0.999  # not the maximum, which one wild pixel would set

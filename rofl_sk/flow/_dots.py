@@ -12,18 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
+from rofl_sk._fields.layout import check_fields, check_grid, check_origin
+from rofl_sk._fields.units import warn_of_units
+from rofl_sk._fields.window import Window
+from rofl_sk._memory import check_memory
 from rofl_sk._optional import import_optional
 from rofl_sk._paths import PathLike, as_path
 from rofl_sk._reporting import progress, warn
-from rofl_sk._units import warn_of_units
-from rofl_sk._validation import (
-    check_memory,
-    check_number,
-    check_option,
-    plain_arguments,
-)
-from rofl_sk.flow._fields import check_fields, check_grid
-from rofl_sk.flow._retina import Window, check_origin
+from rofl_sk._validation import check_number, check_option, plain_arguments
 
 _FFV1: tuple[str, dict[str, str]] = ("ffv1", {})
 _H264 = ("libx264", {"qp": "0", "preset": "veryfast"})

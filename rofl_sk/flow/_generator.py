@@ -19,16 +19,15 @@ from rofl_sk._arrays import (
     match_columns,
     pixel_names,
 )
+from rofl_sk._fields.layout import MAX_SIZE
 from rofl_sk._fitting import atomic_fit
+from rofl_sk._memory import allocate, check_out
 from rofl_sk._validation import (
     PlainParamsMixin,
-    allocate,
     check_number,
     check_option,
-    check_out,
     plain_arguments,
 )
-from rofl_sk.flow._fields import MAX_SIZE
 from rofl_sk.flow._render import render_depth, render_flow, render_masks
 from rofl_sk.flow._scenes import (
     CATEGORIES,

@@ -11,16 +11,10 @@ from sklearn.utils import Bunch, Tags, check_random_state, gen_batches
 
 from rofl_sk._angles import check_fov
 from rofl_sk._arrays import as_array, pixel_names
-from rofl_sk._validation import (
-    PlainParamsMixin,
-    allocate,
-    check_memory,
-    check_number,
-    check_option,
-    check_out,
-)
-from rofl_sk.flow._fields import MAX_SIZE
-from rofl_sk.flow._frames import fill_unknown
+from rofl_sk._fields.dense import fill_unknown
+from rofl_sk._fields.layout import MAX_SIZE
+from rofl_sk._memory import allocate, check_memory, check_out
+from rofl_sk._validation import PlainParamsMixin, check_number, check_option
 from rofl_sk.flow._natural_scenes import (
     GAZES,
     Retina,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rofl_sk.flow._geometry import flow_basis, retinal_rays, tracking_spin
+from rofl_sk._fields.geometry import flow_basis, retinal_rays, tracking_spin
 
 GAZES = ("fixation", "pursuit", "free", "straight")
 _GAZE_SHARES = (0.35, 0.15, 0.35, 0.15)

@@ -10,11 +10,11 @@ from sklearn.utils import gen_batches
 
 from rofl_sk._angles import warn_if_radians
 from rofl_sk._arrays import as_array, named_shape
+from rofl_sk._fields.layout import Size, check_fields, field_size
+from rofl_sk._fields.units import RADIANS_PER_DEGREE, RESCALED
 from rofl_sk._models import respond
 from rofl_sk._reporting import warn
-from rofl_sk._units import RADIANS_PER_DEGREE, RESCALED
-from rofl_sk._validation import field_size, plain_arguments
-from rofl_sk.flow._fields import Size, check_fields
+from rofl_sk._validation import plain_arguments
 from rofl_sk.flow._stimuli import UniformMotion, find_columns
 
 _NUDGE = 0.01  # of a field's root-mean-square speed; well above float32's rounding

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.utils import gen_batches
 
-from rofl_sk.flow._geometry import (
+from rofl_sk._fields.geometry import (
     disc_coverage,
     eye_rotations,
     fixation_points,

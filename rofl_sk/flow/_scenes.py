@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rofl_sk.flow._geometry import (
+from rofl_sk._fields.geometry import (
     disc_coverage,
     eye_rotations,
     fixation_points,

@@ -18,50 +18,22 @@ from rofl_sk._arrays import (
     match_columns,
     pixel_names,
 )
-from rofl_sk._fitting import atomic_fit
-from rofl_sk._reporting import warn
-from rofl_sk._units import LARGEST_COMPONENT, RESCALED, looks_rescaled
-from rofl_sk._validation import PlainParamsMixin, allocate, check_number
-from rofl_sk.flow._fields import (
+from rofl_sk._fields.geometry import flow_basis, retinal_rays
+from rofl_sk._fields.hyperflow import HYPERFLOW_COLUMNS, hyperflow
+from rofl_sk._fields.layout import (
     Size,
     check_grid,
+    check_origin,
     check_scale,
-    sample_angles,
     warn_if_passes_for_square,
 )
-from rofl_sk.flow._geometry import flow_basis, retinal_rays
-from rofl_sk.flow._retina import check_origin
+from rofl_sk._fields.units import LARGEST_COMPONENT, RESCALED, looks_rescaled
+from rofl_sk._fitting import atomic_fit
+from rofl_sk._memory import allocate
+from rofl_sk._reporting import warn
+from rofl_sk._validation import PlainParamsMixin, check_number
 
-HYPERFLOW_COLUMNS = (
-    "horizontal",
-    "vertical",
-    "expansion",
-    "rotation",
-    "shear1",
-    "shear2",
-    "center_x",
-    "center_y",
-    "diameter",
-)
 _CHUNK_PIXELS = 2**17
-
-
-def hyperflow(
-    coefficients: np.ndarray,
-    centers: np.ndarray,
-    diameters: np.ndarray,
-    size: Size,
-    fov: float,
-) -> np.ndarray:
-    """Return fields (n, 2, rows, columns) in deg/s, from 6, 2 and 1 numbers each."""
-    columns, rows = sample_angles(size, fov)
-    x = columns - centers[:, 0, None, None]
-    y = rows[:, None] - centers[:, 1, None, None]
-    p = coefficients.T[:, :, None, None]
-    vx = p[0] + (p[2] + p[4]) * x + (p[5] - p[3]) * y
-    vy = p[1] + (p[3] + p[5]) * x + (p[2] - p[4]) * y
-    inside = x**2 + y**2 <= (diameters[:, :, None] / 2) ** 2
-    return np.where(inside[:, None], np.stack([vx, vy], axis=1), 0)
 
 
 def find_columns(labels: Iterable[Any], names: Sequence[str]) -> list[int]:

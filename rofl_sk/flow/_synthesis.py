@@ -10,9 +10,9 @@ from scipy.special import expit
 from sklearn.utils import gen_batches
 from sklearn.utils.extmath import randomized_svd
 
+from rofl_sk._fields.layout import check_fields
 from rofl_sk._models import respond
 from rofl_sk._validation import check_number, check_option, plain_arguments
-from rofl_sk.flow._fields import check_fields
 
 Drive = Callable[[np.ndarray], np.ndarray]
 """From fields (n, 2, rows, columns) to the n numbers that a search raises."""

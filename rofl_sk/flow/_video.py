@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from rofl_sk._arrays import list_names
+from rofl_sk._fields.layout import Size, warn_if_passes_for_square
+from rofl_sk._fields.window import Window
 from rofl_sk._reporting import warn
 from rofl_sk._validation import check_number
-from rofl_sk.flow._fields import Size, warn_if_passes_for_square
+from rofl_sk._video.frames import Video
 from rofl_sk.flow._gaze import Showings, wrong_length
-from rofl_sk.flow._retina import Window
 from rofl_sk.flow._video_cadence import Cadence
 from rofl_sk.flow._video_estimators import DefaultEstimator, UserEstimator
-from rofl_sk.flow._video_frames import Video
 from rofl_sk.flow._window import WindowTransformer
 
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from rofl_sk._arrays import list_names
+from rofl_sk._fields.dense import split_known
+from rofl_sk._fields.window import Motion
 from rofl_sk._reporting import warn
-from rofl_sk.flow._frames import split_known
-from rofl_sk.flow._retina import Motion
-from rofl_sk.flow._video_clock import use_frame_rate
+from rofl_sk._video.clock import use_frame_rate
 
 _STRIDE = 4  # pixels between the samples of the flow
 _MOVING = 0.05  # pixels a frame: less may be a codec's noise

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rofl_sk._fields.dense import check_frame
+from rofl_sk._fields.window import Motion, Window, pixels_within
 from rofl_sk._optional import import_optional
-from rofl_sk.flow._frames import check_frame
+from rofl_sk._video.frames import MIN_SIDE, to_grey
 from rofl_sk.flow._gaze import Showings
-from rofl_sk.flow._retina import Motion, Window, pixels_within
 from rofl_sk.flow._video_contrast import to_bytes
-from rofl_sk.flow._video_frames import MIN_SIDE, to_grey
 from rofl_sk.flow._video_masks import (
     has_slope,
     keeps_its_envelope,

@@ -9,12 +9,17 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
 from rofl_sk._arrays import pixel_names
+from rofl_sk._fields.dense import iter_frames
+from rofl_sk._fields.layout import (
+    Size,
+    check_grid,
+    check_origin,
+    warn_if_passes_for_square,
+)
+from rofl_sk._fields.window import Motion, Window
 from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option
-from rofl_sk.flow._fields import Size, check_grid, warn_if_passes_for_square
-from rofl_sk.flow._frames import iter_frames
 from rofl_sk.flow._gaze import Showings, check_gaze, wrong_length
-from rofl_sk.flow._retina import Motion, Window, check_origin
 
 
 class WindowTransformer(PlainParamsMixin, TransformerMixin, BaseEstimator):

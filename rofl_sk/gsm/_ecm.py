@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+from rofl_sk._memory import check_memory
 from rofl_sk._reporting import patient_progress, warn
-from rofl_sk._validation import check_memory, check_number, check_option
+from rofl_sk._validation import check_number, check_option
 from rofl_sk.gsm._batches import Batches, threaded_batches
 from rofl_sk.gsm._distribution import Parameters, e_step, infer, invert_all
 from rofl_sk.gsm._extrapolation import extrapolate

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from rofl_sk._validation import check_memory
+from rofl_sk._memory import check_memory
 from rofl_sk.gsm._filters import FILTER_DIAMETER, PATCH_SIZE, make_kernels
 from rofl_sk.gsm._neuron_model import NeuronModel
 from rofl_sk.gsm._resampling import line_weights, resample

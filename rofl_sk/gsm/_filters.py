@@ -12,17 +12,20 @@ from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._arrays import check_columns, check_numeric, column_labels, match_columns
+from rofl_sk._center_surround import (
+    ORIENTATIONS,
+    POSITIONS,
+    SURROUND_RADIUS,
+)
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._images.checks import check_image, check_range
 from rofl_sk._images.color import to_luminance
-from rofl_sk._validation import PlainParamsMixin, check_memory, check_number
-from rofl_sk.gsm._layout import N_POSITIONS, ORIENTATIONS
+from rofl_sk._memory import check_memory
+from rofl_sk._validation import PlainParamsMixin, check_number
 
 FILTER_DIAMETER = 9
-SURROUND_RADIUS = 6
 PATCH_SIZE = 2 * SURROUND_RADIUS + FILTER_DIAMETER
 WAVELENGTH = 3.5
-POSITIONS = tuple(range(0, 360, 360 // N_POSITIONS))
 
 _PHASES = ("even", "odd")
 _PATCHES_PER_BATCH = 1024

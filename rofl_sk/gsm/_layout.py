@@ -6,11 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-ORIENTATIONS = (0, 45, 90, 135)
-"""Of the filters, in degrees anticlockwise from vertical."""
-
-N_POSITIONS = 8
-"""Surround positions, 45 degrees apart, anticlockwise from straight above."""
+from rofl_sk._center_surround import N_POSITIONS, ORIENTATIONS
 
 CENTER, SURROUNDS, JOINTS = 0, slice(1, 5), slice(5, 9)
 """Where the nine groups of the flexible layout are, in a list of them."""

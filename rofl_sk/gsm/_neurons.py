@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._angles import warn_if_radians
 from rofl_sk._arrays import check_numeric
+from rofl_sk._center_surround import ORIENTATIONS, count_phases
 from rofl_sk._images.checks import check_image, check_range
 from rofl_sk._reporting import warn
 from rofl_sk.gsm._distribution import check_magnitude
@@ -22,22 +22,9 @@ from rofl_sk.gsm._filters import (
     convolve_in_strips,
     filter_patches,
 )
-from rofl_sk.gsm._layout import ORIENTATIONS
 from rofl_sk.gsm._mixture import GSMMixture
 from rofl_sk.gsm._neuron_model import NeuronModel
 from rofl_sk.gsm._wavelength import has_other_wavelength
-
-
-def count_phases(mixture: GSMMixture) -> int:
-    """Return the `n_phases` of the filters that a fitted mixture takes."""
-    check_is_fitted(mixture)
-    sizes = mixture.n_features_in_, len(mixture.center_covariance_)
-    if sizes not in ((36, 4), (72, 8)):
-        raise ValueError(
-            "The filters give 72 columns with 8 in the centre, or 36 with 4, but the "
-            f"mixture was fitted on {sizes[0]} with {sizes[1]}."
-        )
-    return sizes[0] // 36
 
 
 def _check_patches(patches: ArrayLike) -> np.ndarray:

@@ -3,7 +3,8 @@
 import numpy as np
 from sklearn.utils import gen_batches
 
-from rofl_sk._validation import check_memory, check_number
+from rofl_sk._memory import check_memory
+from rofl_sk._validation import check_number
 from rofl_sk.gsm._distribution import Parameters, e_step, invert_all
 from rofl_sk.gsm._layout import Layout
 

@@ -18,9 +18,10 @@ from rofl_sk._arrays import (
     target_labels,
 )
 from rofl_sk._fitting import atomic_fit
+from rofl_sk._memory import check_memory
 from rofl_sk._reporting import patient_progress, warn_undefined
 from rofl_sk._responses import check_responses
-from rofl_sk._validation import PlainParamsMixin, check_memory, check_option
+from rofl_sk._validation import PlainParamsMixin, check_option
 from rofl_sk.gsm._size_curves import (
     FAMILIES,
     CurveFitter,

@@ -13,8 +13,6 @@ from rofl_sk.gsm._layout import (
     neuron_rows,
 )
 
-SURROUNDS = ("binary", "flexible", "shared", "none")
-
 # The independent component's covariances, as multiples of the shared one's blocks. The
 # centre's makes a lone centre respond about equally in both components, so that no
 # response jumps with the posterior. The surround's leaves strong surrounds to sharing.

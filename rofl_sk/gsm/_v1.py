@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from rofl_sk._center_surround import ORIENTATIONS, SURROUNDS
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._images.checks import check_range
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option
@@ -19,15 +20,10 @@ from rofl_sk.gsm._filters import (
     check_fitted_patches,
     filter_patches,
 )
-from rofl_sk.gsm._layout import ORIENTATIONS
 from rofl_sk.gsm._neuron_model import NeuronModel
 from rofl_sk.gsm._neurons import NeuronsMixin
 from rofl_sk.gsm._saving import SavingMixin
-from rofl_sk.gsm._surrounds import (
-    SURROUNDS,
-    fit_surround,
-    surround_layout,
-)
+from rofl_sk.gsm._surrounds import fit_surround, surround_layout
 
 _PLAIN_ATTRIBUTES = ("surround_", "n_features_in_", "n_iter_", "converged_")
 

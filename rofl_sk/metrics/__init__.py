@@ -10,8 +10,7 @@ from rofl_sk.metrics._importance import exact_importances
 from rofl_sk.metrics._information import mutual_information, mutual_information_gap
 from rofl_sk.metrics._reliability import noise_ceiling
 from rofl_sk.metrics._similarity import linear_cka, procrustes_distance
-from rofl_sk.readouts._lagged_ridge import lagged_ridge
-from rofl_sk.readouts._read_out import LaggedReadOut
+from rofl_sk.readouts import LaggedReadOut, lagged_ridge
 
 __all__ = [
     "BrainAlignmentResult",

@@ -12,13 +12,12 @@ from rofl_sk._models import encode
 from rofl_sk._moments import mean_of_defined
 from rofl_sk._reporting import warn_undefined
 from rofl_sk._responses import check_responses, mean_response
+from rofl_sk._trials import check_groups, check_lags, contiguous_folds
 from rofl_sk._validation import check_option
 from rofl_sk.metrics._alignment_result import BrainAlignmentResult
 from rofl_sk.metrics._alignment_scores import evaluate_read_out
 from rofl_sk.metrics._base import BaseScorer
-from rofl_sk.readouts._lagged_ridge import lagged_ridge
-from rofl_sk.readouts._read_out import LaggedReadOut
-from rofl_sk.readouts._time import check_groups, check_lags, contiguous_folds
+from rofl_sk.readouts import LaggedReadOut, lagged_ridge
 
 
 class BrainAlignmentScorer(BaseScorer):

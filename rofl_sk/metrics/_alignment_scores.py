@@ -1,11 +1,14 @@
 """The scores of a fitted read-out on other bins."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.utils import gen_batches
 
 from rofl_sk._arrays import list_names
+from rofl_sk._lag_filters import apply_link, as_filters, filter_latents
 from rofl_sk._moments import (
     center_observed,
     column_batches,
@@ -16,17 +19,11 @@ from rofl_sk._moments import (
     observed_variance,
 )
 from rofl_sk._responses import check_counts, mean_response
+from rofl_sk._trials import pair_with_latents
 from rofl_sk.metrics._alignment_result import BrainAlignmentResult
 from rofl_sk.metrics._importance import concentration, shuffle_importances
 from rofl_sk.metrics._reliability import ceiling_and_reasons
-from rofl_sk.readouts._read_out import (
-    LaggedReadOut,
-    apply_link,
-    as_filters,
-    filter_latents,
-    of_neurons,
-    paired_responses,
-)
+from rofl_sk.readouts import LaggedReadOut
 
 MIN_TEST_BINS = 3  # any two points give r = ±1
 _CACHED_VALUES = 2**15
@@ -192,3 +189,17 @@ def _explain_undefined(
     unaligned = np.isnan(alignment) & ~np.isnan(r)
     of_alignment = of_r + explain(f"Alignment is undefined {cause}", unaligned)
     return {"r": of_r, "alignment": of_alignment, "bits_per_spike": of_all}
+
+
+def of_neurons(fitted: LaggedReadOut, neurons: slice) -> LaggedReadOut:
+    """Return the read-out of some of the neurons."""
+    names = "coef", "lag", "alpha", "rank", "offset"
+    return replace(fitted, **{name: getattr(fitted, name)[neurons] for name in names})
+
+
+def paired_responses(
+    fitted: LaggedReadOut, Y: np.ndarray, trials: np.ndarray | None
+) -> np.ndarray:
+    """Put each response on the last row of the latents that predict it."""
+    _, lags, delays = as_filters(fitted)
+    return pair_with_latents(Y, delays, lags[-1], trials)

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._arrays import check_numeric
 from rofl_sk._fitting import atomic_fit
+from rofl_sk._memory import check_memory
 from rofl_sk._models import encode
 from rofl_sk._moments import (
     center_observed,
@@ -24,7 +25,7 @@ from rofl_sk._moments import (
     read_out,
 )
 from rofl_sk._reporting import progress, warn, warn_undefined
-from rofl_sk._validation import check_memory, check_number, check_option
+from rofl_sk._validation import check_number, check_option
 from rofl_sk.metrics._base import BaseScorer
 from rofl_sk.metrics._dci_result import SCORES, DCIResult
 from rofl_sk.metrics._dci_scores import (

@@ -16,14 +16,10 @@ from rofl_sk._arrays import (
     column_names,
     list_names,
 )
+from rofl_sk._memory import check_memory
 from rofl_sk._moments import divide
 from rofl_sk._reporting import progress, warn_undefined
-from rofl_sk._validation import (
-    check_memory,
-    check_number,
-    check_option,
-    plain_arguments,
-)
+from rofl_sk._validation import check_number, check_option, plain_arguments
 from rofl_sk.metrics._factors import Categories, find_categories, with_codes
 
 

@@ -4,9 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import check_numeric, check_same_rows
-from rofl_sk._moments import center_observed
-from rofl_sk._validation import check_memory
-from rofl_sk.readouts._ridge import row_space
+from rofl_sk._memory import check_memory
+from rofl_sk._moments import center_observed, row_space
 
 
 def _shape(values: ArrayLike, name: str) -> np.ndarray:

@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import as_array
+from rofl_sk._fields.layout import as_fields
 from rofl_sk._optional import import_optional
 from rofl_sk._validation import check_number, plain_arguments
-from rofl_sk.flow._fields import as_fields
 from rofl_sk.plotting._axes import get_axes
 
 if TYPE_CHECKING:

@@ -7,12 +7,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import as_array
+from rofl_sk._center_surround import (
+    ORIENTATIONS,
+    POSITIONS,
+    SURROUND_RADIUS,
+    count_phases,
+)
 from rofl_sk._optional import import_optional
 from rofl_sk._validation import check_number, check_option, plain
 from rofl_sk.gsm import GSMMixture
-from rofl_sk.gsm._filters import POSITIONS, SURROUND_RADIUS
-from rofl_sk.gsm._layout import ORIENTATIONS
-from rofl_sk.gsm._neurons import count_phases
 from rofl_sk.plotting._axes import get_axes, plot_family
 
 if TYPE_CHECKING:

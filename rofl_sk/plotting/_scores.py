@@ -16,7 +16,7 @@ from rofl_sk._arrays import (
     match_columns,
 )
 from rofl_sk._validation import check_number, check_option
-from rofl_sk.metrics._dci_result import SCORES, DCIResult
+from rofl_sk.metrics import DCIResult
 from rofl_sk.plotting._axes import COLORS, add_legend, get_axes
 
 if TYPE_CHECKING:
@@ -120,7 +120,9 @@ def plot_task_scores(
     >>> plot_task_scores(table).get_xlabel()
     'informativeness'
     """
-    check_option(metric, "metric", SCORES)
+    check_option(
+        metric, "metric", ("disentanglement", "completeness", "informativeness")
+    )
     values = [metric, f"{metric}_low", f"{metric}_high"]
     if table.empty or not {"task", "model", "control", *values} <= {*table.columns}:
         raise ValueError(

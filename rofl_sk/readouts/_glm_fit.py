@@ -11,11 +11,11 @@ from sklearn.utils.parallel import Parallel, delayed
 from rofl_sk._arrays import list_names
 from rofl_sk._moments import column_means, observed_mean, observed_variance
 from rofl_sk._reporting import warn
+from rofl_sk._trials import Folds, recorded_together, shift, usable_folds
 from rofl_sk.readouts._glm import Fits, WhiteLatents
 from rofl_sk.readouts._glm_search import search
 from rofl_sk.readouts._lbfgs import minimize
 from rofl_sk.readouts._ridge import principal_axes
-from rofl_sk.readouts._time import Folds, recorded_together, shift, usable_folds
 
 BATCH_VALUES = 2**24
 """Neurons are fitted in batches of about this many pairs of a fit and a bin."""

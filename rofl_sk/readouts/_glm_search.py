@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rofl_sk._trials import Folds
 from rofl_sk.readouts._glm import Fits, WhiteLatents
 from rofl_sk.readouts._lbfgs import minimize
-from rofl_sk.readouts._time import Folds
 
 _TOLERANCE, _STEPS, _SCOUT_STEPS = 2e-5, 100, 6
 _TIE = 0.2  # in units of the loss of one bin

@@ -10,19 +10,15 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import check_cv
 
 from rofl_sk._arrays import FLOATS, as_array, check_numeric, column_labels
-from rofl_sk._moments import COLUMN_BATCH_VALUES, column_means, observed_variance
-from rofl_sk._responses import check_counts, check_responses, mean_response
-from rofl_sk._validation import (
-    check_memory,
-    check_number,
-    check_option,
-    plain_arguments,
+from rofl_sk._memory import check_memory
+from rofl_sk._moments import (
+    COLUMN_BATCH_VALUES,
+    column_means,
+    observed_variance,
+    row_space,
 )
-from rofl_sk.readouts._glm_fit import BATCH_VALUES, fit_filters
-from rofl_sk.readouts._read_out import LaggedReadOut
-from rofl_sk.readouts._ridge import default_alphas, row_space
-from rofl_sk.readouts._ridge_search import fit_best_ridge
-from rofl_sk.readouts._time import (
+from rofl_sk._responses import check_counts, check_responses, mean_response
+from rofl_sk._trials import (
     Folds,
     check_groups,
     check_lags,
@@ -32,6 +28,11 @@ from rofl_sk.readouts._time import (
     shift,
     usable_folds,
 )
+from rofl_sk._validation import check_number, check_option, plain_arguments
+from rofl_sk.readouts._glm_fit import BATCH_VALUES, fit_filters
+from rofl_sk.readouts._read_out import LaggedReadOut
+from rofl_sk.readouts._ridge import default_alphas
+from rofl_sk.readouts._ridge_search import fit_best_ridge
 
 
 @plain_arguments

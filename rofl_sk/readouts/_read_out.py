@@ -1,16 +1,15 @@
 """A fitted read-out from latents to neurons."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import FLOATS, check_numeric, match_columns
-from rofl_sk._moments import centered_blocks, column_batches, divide, read_out
-from rofl_sk.readouts._time import check_groups, pair_with_latents, shift, shift_columns
-
-_MAX_LOG_RATE = 200.0  # the square of such a rate is still finite
+from rofl_sk._lag_filters import apply_link, as_filters, filter_latents
+from rofl_sk._moments import column_batches, divide, read_out
+from rofl_sk._trials import check_groups, shift_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,53 +137,3 @@ class LaggedReadOut:
                 f"{len(self.mean)}."
             )
         return latents
-
-
-def of_neurons(fitted: LaggedReadOut, neurons: slice) -> LaggedReadOut:
-    """Return the read-out of some of the neurons."""
-    names = "coef", "lag", "alpha", "rank", "offset"
-    return replace(fitted, **{name: getattr(fitted, name)[neurons] for name in names})
-
-
-def as_filters(fitted: LaggedReadOut) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return filters (n_neurons, n_lags, n_latents), their lags from 0, and delays.
-
-    A neuron's true lags are those lags plus its delay.
-    """
-    if fitted.coef.ndim == 2:
-        return fitted.coef[:, None], np.array([0]), fitted.lag
-    delays = np.full_like(fitted.lag, fitted.lags[0])
-    return fitted.coef, fitted.lags - fitted.lags[0], delays
-
-
-def paired_responses(
-    fitted: LaggedReadOut, Y: np.ndarray, trials: np.ndarray | None
-) -> np.ndarray:
-    """Put each response on the last row of the latents that predict it."""
-    _, lags, delays = as_filters(fitted)
-    return pair_with_latents(Y, delays, lags[-1], trials)
-
-
-def filter_latents(
-    Z: np.ndarray,
-    mean: np.ndarray,
-    filters: np.ndarray,
-    lags: np.ndarray,
-    trials: np.ndarray | None,
-) -> np.ndarray:
-    """Sum ``filters[:, k] @ (Z[t - lags[k]] - mean)`` over lags within t's trial."""
-    drive = np.zeros((len(Z), len(filters)))
-    inside = [shift(np.ones(len(Z), dtype=bool), lag, trials, False) for lag in lags]
-    by_lag, bins = np.ascontiguousarray(filters.swapaxes(0, 1)), np.arange(len(Z))
-    for index, block in centered_blocks(Z, mean):
-        for weights, lag, used in zip(by_lag, lags, inside, strict=True):
-            terms = block @ weights.T
-            drive[bins[index][used[index]] + lag] += terms[used[index]]
-    return drive
-
-
-def apply_link(drive: np.ndarray, likelihood: str) -> np.ndarray:
-    """Turn a linear drive into the expected response."""
-    return (
-        np.exp(np.minimum(drive, _MAX_LOG_RATE)) if likelihood == "poisson" else drive
-    )

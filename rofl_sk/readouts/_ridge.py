@@ -5,7 +5,6 @@ matrix) and with the responses. Sums over disjoint rows add, so a training set i
 whole less what is held out, and one eigendecomposition of it serves every penalty.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -21,7 +20,7 @@ from rofl_sk._moments import (
     column_variances,
     divide,
 )
-from rofl_sk.readouts._time import Folds, shift_columns
+from rofl_sk._trials import Folds, group_by_mask, shift_columns
 
 Sums = tuple[np.ndarray, np.ndarray]
 """The Gram matrix of some rows, and their products with the responses."""
@@ -93,14 +92,6 @@ class Design:
         for index, block in self._blocks(rows):
             products += block.T @ values.take(index[:, None] * Y.shape[1] + offsets)
         return products
-
-
-def group_by_mask(observed: np.ndarray) -> list[np.ndarray]:
-    """Gather the columns that are observed on the same rows."""
-    columns = defaultdict(list)
-    for column, mask in enumerate(np.packbits(observed.T.copy(), axis=1)):
-        columns[mask.tobytes()].append(column)
-    return list(map(np.array, columns.values()))
 
 
 def _center(
@@ -273,13 +264,3 @@ def fit_ridge(
         variances[neurons] = np.vecdot(probe @ scatter, probe) / gram[0, 0]
     on_rows = np.vecdot(probes @ design.gram(rows)[1:, 1:], probes) / rows.sum()
     return coef, offsets, divide(on_rows, variances)
-
-
-def row_space(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return Q and R with ``Z - mean == R @ Q.T`` and orthonormal columns in Q.
-
-    Ridge weights lie in the span of the rows, so with more latents than rows a fit on
-    R, which is square, gives the same read-out for far less work.
-    """
-    basis, coordinates = np.linalg.qr((Z - column_means(Z)).T)
-    return basis, np.ascontiguousarray(coordinates.T)

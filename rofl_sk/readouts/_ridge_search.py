@@ -19,8 +19,8 @@ from rofl_sk._moments import (
     divide,
     read_out,
 )
-from rofl_sk.readouts._ridge import Design, cross_validate, fit_ridge, group_by_mask
-from rofl_sk.readouts._time import Folds, shift, shift_columns, usable_folds
+from rofl_sk._trials import Folds, group_by_mask, shift, shift_columns, usable_folds
+from rofl_sk.readouts._ridge import Design, cross_validate, fit_ridge
 
 MIN_SHARED_ROWS = 0.9
 """Lags are compared on the rows that all can use, if these are this share or more."""

@@ -8,6 +8,7 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError, UndefinedMetricWarning
 from sklearn.preprocessing import StandardScaler
 
+from rofl_sk._fields.geometry import retinal_rays
 from rofl_sk.baselines import MTPopulation
 from rofl_sk.benchmark import (
     _electrode,
@@ -18,7 +19,6 @@ from rofl_sk.benchmark import (
 from rofl_sk.benchmark import _protocols as protocols
 from rofl_sk.benchmark import _tuning as tuning
 from rofl_sk.flow import HeadingFlow
-from rofl_sk.flow._geometry import retinal_rays
 
 pytestmark = pytest.mark.filterwarnings("error")
 

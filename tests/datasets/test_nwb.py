@@ -153,7 +153,7 @@ def test_an_index_that_does_not_fit_is_refused(path, ends):
 
 
 def test_a_file_past_the_memory_limit_is_not_called_damaged(path, monkeypatch):
-    monkeypatch.setattr("rofl_sk._validation.memory_limit", lambda: 1000)
+    monkeypatch.setattr("rofl_sk._memory.memory_limit", lambda: 1000)
     with pytest.raises(ValueError, match="too large: its column spike_times"):
         read_nwb_units(path)
 

@@ -14,11 +14,11 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
+from rofl_sk._video.clock import remove_rounding
 from rofl_sk.baselines import MotionEnergy, MTPopulation
 from rofl_sk.datasets import read_flo
 from rofl_sk.flow import DenseFlowWindow, Hyperflow, VideoFlow
 from rofl_sk.flow._video import _in_threads
-from rofl_sk.flow._video_clock import remove_rounding
 
 pytestmark = pytest.mark.filterwarnings("error")
 

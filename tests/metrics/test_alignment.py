@@ -377,6 +377,6 @@ def test_bad_input_names_its_cause(parameters, change, message):
 
 
 def test_a_fit_past_the_memory_limit_is_refused(monkeypatch):
-    monkeypatch.setattr("rofl_sk._validation.MAX_BYTES", 1000)
+    monkeypatch.setattr("rofl_sk._memory.MAX_BYTES", 1000)
     with pytest.raises(ValueError, match="GiB of memory"):
         BrainAlignmentScorer().fit(*recording())

@@ -15,7 +15,7 @@ from skorch.callbacks import Callback
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from rofl_sk import CNVAETransformer, _validation
+from rofl_sk import CNVAETransformer, _memory
 from rofl_sk.vae import Recipe
 from rofl_sk.vae.networks import FAMILIES, make_blueprint
 from rofl_sk.vae.networks.published._cells import Enlarge
@@ -306,7 +306,7 @@ def test_float32_is_exact_whichever_switch_the_caller_set(choice, X, fitted):
 
 
 def test_the_published_network_under_4_gb_names_batch_size(monkeypatch):
-    monkeypatch.setattr(_validation, "memory_limit", lambda: 4 * 10**9)
+    monkeypatch.setattr(_memory, "memory_limit", lambda: 4 * 10**9)
     with pytest.raises(ValueError, match="Lower batch_size"):
         CNVAETransformer(architecture="paper", device="cpu").fit(np.ones((600, 2178)))
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rofl_sk._validation import check_memory, check_number, check_option
+from rofl_sk._memory import check_memory
+from rofl_sk._validation import check_number, check_option
 from rofl_sk.vae.networks._hierarchy import Network
 
 PRECISIONS = ("auto", "float32", "bfloat16")

@@ -11,7 +11,7 @@ import torch
 from sklearn.utils import gen_batches
 from torch import Tensor
 
-from rofl_sk._validation import allocate, check_out
+from rofl_sk._memory import allocate, check_out
 from rofl_sk.vae.networks._errors import lengths
 from rofl_sk.vae.networks._family import Blueprint
 from rofl_sk.vae.networks._hierarchy import Network, Trace

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rofl_sk._fields.units import warn_if_rescaled
 from rofl_sk._reporting import warn
-from rofl_sk._units import warn_if_rescaled
 from rofl_sk.vae.networks._family import Recipe
 from rofl_sk.vae.training._data import Fields
 

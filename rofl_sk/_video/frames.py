@@ -10,9 +10,9 @@ from rofl_sk._arrays import as_array
 from rofl_sk._paths import as_path
 from rofl_sk._reporting import progress
 from rofl_sk._validation import check_option
-from rofl_sk.flow._video_clock import Clock, file_clock
-from rofl_sk.flow._video_file import decode_file, scan_file
-from rofl_sk.flow._video_tiff import SUFFIXES, count_pages, decode_tiff
+from rofl_sk._video.clock import Clock, file_clock
+from rofl_sk._video.file import decode_file, scan_file
+from rofl_sk._video.tiff import SUFFIXES, count_pages, decode_tiff
 
 MIN_SIDE = 16  # pixels
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601

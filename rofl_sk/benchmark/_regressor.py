@@ -9,11 +9,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import gen_batches, get_tags
 
+from rofl_sk._memory import check_memory
 from rofl_sk._moments import column_means, observed_mean, observed_variance
-from rofl_sk._validation import check_memory
-from rofl_sk.readouts._covariates import Covariates
-from rofl_sk.readouts._ridge import group_by_mask
-from rofl_sk.readouts._time import Folds, check_groups, shift
+from rofl_sk._trials import Folds, check_groups, group_by_mask, shift
+from rofl_sk.benchmark._covariates import Covariates
 
 _BLOCK_VALUES = 2**24
 _DEFAULT_FOLDS = 5

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from rofl_sk._memory import check_memory
 from rofl_sk._optional import import_optional
 from rofl_sk._paths import readable_path
-from rofl_sk._validation import check_memory
 
 SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 _PALETTE, _CMYK = 3, 5  # values of PhotometricInterpretation

@@ -7,7 +7,7 @@ is a conic. Both are then matrix products with tables that depend on the retina 
 
 import numpy as np
 
-from rofl_sk.flow._fields import Size, sample_angles
+from rofl_sk._fields.layout import Size, sample_angles
 
 
 def retinal_rays(size: Size, fov: float) -> np.ndarray:

@@ -1,8 +1,10 @@
 """The layout of model-sized fields: (2, rows, columns), with row 0 at the bottom."""
 
+import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from rofl_sk._angles import check_fov
@@ -15,7 +17,10 @@ from rofl_sk._arrays import (
     passes_for_square,
 )
 from rofl_sk._reporting import warn
-from rofl_sk._validation import check_number, check_option, field_size
+from rofl_sk._validation import (
+    check_number,
+    check_option,
+)
 
 MAX_SIZE = 4096
 
@@ -91,3 +96,39 @@ def check_scale(scale: float | str) -> None:
         check_option(scale, "scale", ["auto"])
     else:
         check_number(scale, "scale", 0, strict=True)
+
+
+def field_size(shape: tuple[int, ...]) -> int:
+    """Return the side of the flow fields in an array of this shape.
+
+    The array is ``(n, 2 * size * size)`` or ``(n, 2, size, size)``.
+    """
+    size = math.isqrt(math.prod(shape[1:]) // 2)
+    if size and tuple(shape[1:]) in ((2 * size * size,), (2, size, size)):
+        return size
+    hint = ""
+    if len(shape) == 4 and shape[-1] == 2:
+        hint = " The channels seem to come last: use np.moveaxis(X, -1, 1)."
+    elif len(shape) in (1, 3):
+        hint = " Reshape your data with X[None] if it is a single field."
+    elif len(shape) == 4 and shape[1] == 2:
+        hint = " Only square fields are taken here."
+    elif len(shape) == 2 and shape[1] % 2 == 0:
+        hint = (
+            " If the fields are not square, a flat row does not say their shape. The "
+            "baselines, probes and plots take X.reshape(-1, 2, rows, columns)."
+        )
+    raise ValueError(
+        "Flow must have shape (n, 2 * size * size) or (n, 2, size, size); "
+        f"got {tuple(shape)}.{hint}"
+    )
+
+
+def check_origin(origin: Any) -> tuple[float, float]:
+    """Return a position as (x, y) in degrees."""
+    if np.shape(origin) != (2,):
+        raise ValueError(f"origin must be (x, y) in degrees; got {origin!r}.")
+    if isinstance(origin, pd.Series) and set(origin.index) == {"x", "y"}:
+        origin = origin[["x", "y"]]
+    x, y = (check_number(value, "Each part of origin", -180, 180) for value in origin)
+    return x, y

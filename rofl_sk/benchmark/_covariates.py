@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.linear_model import PoissonRegressor, RidgeCV
 
 from rofl_sk._moments import observed_mean, observed_variance
-from rofl_sk.readouts._time import shift
+from rofl_sk._trials import shift
 
 _ALPHAS = 10.0 ** np.arange(-2, 7)
 _MAX_ROUNDS, _SETTLED = 6, 1e-3  # of the response's variance

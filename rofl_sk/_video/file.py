@@ -17,7 +17,7 @@ import numpy as np
 
 from rofl_sk._optional import import_optional
 from rofl_sk._paths import readable_path
-from rofl_sk.flow._video_clock import Timing
+from rofl_sk._video.clock import Timing
 
 _SUFFIX = re.compile(r"\.(3gp|avi|flv|gif|m4v|mkv|mov|mp4|mpe?g|m?ts|ogv|webm|wmv)")
 _SERIES_OF_PICTURES = ("_pipe", "image2", "mpjpeg")  # FFmpeg gives them 25 Hz

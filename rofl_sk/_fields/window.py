@@ -5,15 +5,13 @@ on the retina from the fovea. Arrays of them have shape (n_showings, 2, rows, co
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.ndimage import map_coordinates
 
-from rofl_sk._validation import check_number
-from rofl_sk.flow._frames import fill_unknown, split_known
-from rofl_sk.flow._geometry import eye_rotations
+from rofl_sk._fields.dense import fill_unknown, split_known
+from rofl_sk._fields.geometry import eye_rotations
 
 _SLIVER = 1e-6  # of a cell's width: a smaller overlap is rounding
 _ROUNDING = 1e-13  # of a running sum: a smaller difference is none
@@ -27,16 +25,6 @@ class Motion(NamedTuple):
     x: np.ndarray  # and of its columns
     visible: np.ndarray | None = None  # where motion would show; None is everywhere
     stripes: np.ndarray | None = None  # a unit vector (x, y) along which none would
-
-
-def check_origin(origin: Any) -> tuple[float, float]:
-    """Return a position as (x, y) in degrees."""
-    if np.shape(origin) != (2,):
-        raise ValueError(f"origin must be (x, y) in degrees; got {origin!r}.")
-    if isinstance(origin, pd.Series) and set(origin.index) == {"x", "y"}:
-        origin = origin[["x", "y"]]
-    x, y = (check_number(value, "Each part of origin", -180, 180) for value in origin)
-    return x, y
 
 
 def pixels_within(edges: np.ndarray, middle: float, reach: float, least: int) -> slice:

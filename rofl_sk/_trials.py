@@ -1,5 +1,6 @@
 """Trials, lags and folds: which bins of a recording may be paired or held out."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,9 @@ from scipy.ndimage import maximum_filter1d
 from sklearn.utils import gen_batches
 
 from rofl_sk._arrays import as_labels, check_same_rows
-from rofl_sk._moments import BLOCK_ROWS
+from rofl_sk._moments import (
+    BLOCK_ROWS,
+)
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
 """For each fold, boolean masks of its training rows and its validation rows."""
@@ -130,3 +133,11 @@ def usable_folds(folds: Folds, rows: np.ndarray) -> Folds:
     """Restrict folds to `rows`, and drop those that cannot train or validate."""
     restricted = [(train & rows, validation & rows) for train, validation in folds]
     return [(t, v) for t, v in restricted if np.count_nonzero(t) > 1 and v.any()]
+
+
+def group_by_mask(observed: np.ndarray) -> list[np.ndarray]:
+    """Gather the columns that are observed on the same rows."""
+    columns = defaultdict(list)
+    for column, mask in enumerate(np.packbits(observed.T.copy(), axis=1)):
+        columns[mask.tobytes()].append(column)
+    return list(map(np.array, columns.values()))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rofl_sk.readouts._time import contiguous_folds, shift
+from rofl_sk._trials import contiguous_folds, shift
 
 
 @pytest.mark.parametrize("seed", range(10))

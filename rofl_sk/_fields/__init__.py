@@ -1,0 +1,1 @@
+"""Flow fields, for every subpackage: their layout, units and geometry."""

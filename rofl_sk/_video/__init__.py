@@ -1,0 +1,1 @@
+"""Video, for every subpackage: its files, its frames and their times."""
