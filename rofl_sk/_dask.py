@@ -1,4 +1,4 @@
-"""A joblib backend for Dask that leaves nothing on one worker alone."""
+"""A joblib backend for Dask that survives the loss of a worker."""
 
 import io
 import pickle

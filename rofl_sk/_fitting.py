@@ -1,4 +1,4 @@
-"""The rule that a failed `fit` leaves the old model, or none."""
+"""A decorator by which a failed `fit` leaves the estimator as it was."""
 
 from collections.abc import Callable
 from functools import wraps

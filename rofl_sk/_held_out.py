@@ -1,15 +1,18 @@
 """Scores of cross-validated predictions, and their noise ceiling.
 
-Each fold gives sums over its stimuli, and a score is a ratio of the folds' totals.
-Responses and predictions are averaged over repeats, and centred within the fold, so
-that slow changes between folds count for nothing. A stretch of time loses its linear
-trend too, which the training data on either side would give away. A fold that is too
-small for a mean of its own takes that of all the stimuli.
+Here a *unit* is one time bin of one stimulus, over which repeats are averaged: a bin of
+the PSTH, not a neuron. A *pass* is one presentation of the stimuli.
 
-Pooled predictions are biased below zero, for two reasons: the training mean moves away
-from the held-out response, and the slope is steepest when the held-out response
-opposes it. So each fold's predictions are centred, and scaled by their spread over all
-the stimuli. Neither step sees a held-out response.
+Each fold gives sums over its units, and a score is a ratio of the folds' totals.
+Responses and predictions are centred within the fold, so that slow drift between folds
+does not count. A contiguous fold is detrended too, since the training data on either
+side would predict its trend. A fold that is too small for a mean of its own takes that
+of all the stimuli.
+
+Pooled predictions give a negatively biased r, for two reasons: the training mean moves
+away from the held-out response, and the slope is steepest when the held-out response
+opposes it. So each fold's predictions are centred, and scaled by their SD over all the
+stimuli. Neither step sees a held-out response.
 """
 
 from collections.abc import Callable
@@ -50,7 +53,7 @@ _ROUNDING = 1e-12
 
 
 class Showings(NamedTuple):
-    """What each bin showed. Bins with the same `unit` are repeats."""
+    """The labels of each bin. Bins with the same `unit` are repeats."""
 
     stimulus: np.ndarray
     unit: np.ndarray  # a stimulus, and the number of bins since its onset
@@ -74,7 +77,7 @@ def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
 
 
 class _Means:
-    """Averages over the repeats that some neurons have, among the rows of a pool."""
+    """Trial averages over the rows of a `Pool`, for neurons with missing repeats."""
 
     def __init__(self, pool: "Pool", Y: np.ndarray) -> None:
         self.pool, self.observed = pool, ~np.isnan(Y)
@@ -128,7 +131,7 @@ class _Means:
 
 
 class Pool:
-    """A fold's test bins, among the bins that give it its mean.
+    """A fold's test bins, and the wider set of bins over which they are centred.
 
     Parameters
     ----------
@@ -167,7 +170,7 @@ class Pool:
         return {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
 
     def response_sums(self, Y: np.ndarray) -> Sums:
-        """Sum what depends on no model. `Y` holds the pool's `rows`."""
+        """Return the sums of the responses alone. `Y` holds the pool's `rows`."""
         return self._by_block(self._response_sums, Y)
 
     def prediction_sums(self, Y: np.ndarray, P: np.ndarray, spread: np.ndarray) -> Sums:
@@ -229,7 +232,7 @@ class Pool:
 
 
 def _span(residuals: np.ndarray, length: int, n_free: np.ndarray) -> np.ndarray:
-    """Return how many bins of a pass are worth one independent bin (Bartlett 1935).
+    """Return the autocorrelation time of the noise, in bins (Bartlett 1935).
 
     It is the sum of the squared autocorrelations, less what chance adds to it. Passes
     of this `length` lie end to end, so a longer lag has fewer pairs within them.
@@ -258,13 +261,13 @@ def of_repeats(sums: Sums) -> Sums:
 
 
 def _noise(sums: Sums) -> np.ndarray:
-    """Add the noise of units that were shown once, which take the others' mean."""
+    """Return the noise power. Units shown once take the others' mean variance."""
     variance = divide(sums["variances"], sums["n_variances"])
     return np.maximum(sums["noise"] + sums["n_single"] * variance, 0)
 
 
 def is_reliable(sums: Sums) -> np.ndarray:
-    """Tell whose repeats agree better than chance, by an F-test."""
+    """Mask the neurons whose repeats agree better than chance, by an F-test."""
     span = divide(sums["spans"], sums["n_free"])
     n_within = divide(sums["loads"] ** 2, sums["squared_loads"])
     chance = stats.f.isf(_CHANCE, divide(sums["n_between"], span), n_within / span)
@@ -279,13 +282,13 @@ def predicted_noise(sums: Sums) -> np.ndarray:
 
 
 def ceiling_of(sums: Sums, predicted: np.ndarray | float = 0) -> np.ndarray:
-    """Return the highest r. The `predicted` share of the noise is no noise."""
+    """Return the noise ceiling of r. The `predicted` share of noise is signal."""
     signal = 1 - divide((1 - predicted) * _noise(sums), sums["yy"])
     return np.sqrt(np.where(signal > 0, signal, np.nan))
 
 
 def scores_of(sums: Sums) -> Sums:
-    """Turn totals into scores."""
+    """Return r, R² and bits per spike, from sums over all the folds."""
     varies = np.where(sums["yy"] > 0, 1, np.nan)
     r = varies * _ratio(sums["py"], np.sqrt(np.maximum(sums["pp"] * sums["yy"], 0)))
     r = np.clip(r, -1, 1)

@@ -21,7 +21,7 @@ class ReadOutMixin:
 
 
 def _unwrap(estimator: Any) -> Any:
-    """Return the fitted estimator inside a freezer, a search or a target transform."""
+    """Return the estimator inside a FrozenEstimator, a search or a target transform."""
     if isinstance(estimator, FrozenEstimator):
         return _unwrap(estimator.estimator)
     for name in "best_estimator_", "regressor_":

@@ -31,7 +31,7 @@ def check_groups(groups: ArrayLike | None, n_bins: int) -> np.ndarray | None:
 
 
 def check_lags(lags: Any) -> np.ndarray:
-    """Return the distinct lags in rising order, at full width."""
+    """Return the distinct lags in rising order, as `np.intp`."""
     values = np.ma.atleast_1d(lags)
     whole = values.dtype.kind in "iu" and not np.ma.is_masked(values)
     if values.ndim != 1 or not values.size or not whole:
@@ -78,7 +78,11 @@ def shift_columns(
 def pair_with_latents(
     Y: np.ndarray, delays: np.ndarray, reach: int, groups: np.ndarray | None
 ) -> np.ndarray:
-    """Move each column up by its delay, and blank a trial's first `reach` rows."""
+    """Align responses with the latents that predict them.
+
+    Each neuron moves earlier by its delay. A trial's first `reach` rows, which lack a
+    full history, become NaN.
+    """
     paired = shift_columns(Y, delays, groups)
     paired[~shift(np.ones(len(Y), dtype=bool), -reach, groups, False)] = np.nan
     return paired
@@ -87,7 +91,7 @@ def pair_with_latents(
 def recorded_together(
     observed: np.ndarray, neurons: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """Gather neurons that share most of their rows."""
+    """Yield sets of neurons that are observed on mostly the same bins."""
     masks = np.packbits(observed.T, axis=1)
     while len(neurons):
         both, either = (
@@ -101,10 +105,10 @@ def recorded_together(
 def contiguous_folds(
     observed: np.ndarray, n_folds: int, gap: int, groups: np.ndarray | None
 ) -> Folds:
-    """Cut a recording into stretches that share out its observed bins or trials.
+    """Cut a recording into contiguous folds with equally many observed bins or trials.
 
-    Without `groups`, the `gap` rows on each side of a stretch do not train. There are
-    no folds if there is too little to share out.
+    Without `groups`, the `gap` rows on each side of a fold are left out of its training
+    set. There are no folds if there are fewer bins or trials than `n_folds`.
     """
     units = np.arange(len(observed)) if groups is None else groups
     present = np.flatnonzero(np.bincount(units[observed]))

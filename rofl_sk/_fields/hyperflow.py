@@ -24,7 +24,11 @@ def hyperflow(
     size: Size,
     fov: float,
 ) -> np.ndarray:
-    """Return fields (n, 2, rows, columns) in deg/s, from 6, 2 and 1 numbers each."""
+    """Return fields (n, 2, rows, columns) in deg/s.
+
+    The `coefficients` (n, 6) are in the order of `HYPERFLOW_COLUMNS`. The apertures'
+    `centers` (n, 2) and `diameters` (n, 1) are in degrees.
+    """
     columns, rows = sample_angles(size, fov)
     x = columns - centers[:, 0, None, None]
     y = rows[:, None] - centers[:, 1, None, None]

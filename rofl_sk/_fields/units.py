@@ -18,7 +18,7 @@ _USUAL_SPEEDS = 0.5, 170.0  # deg/s
 
 
 def looks_rescaled(flow: np.ndarray) -> bool:
-    """Tell whether a field peaks at exactly that value, which is rare by chance."""
+    """Tell whether a field peaks at exactly `LARGEST_COMPONENT`, as "auto" makes it."""
     flow, axes = flow[:_MOST_ROWS], tuple(range(1, flow.ndim))
     if flow.dtype.kind != "f":
         return False
@@ -27,7 +27,7 @@ def looks_rescaled(flow: np.ndarray) -> bool:
 
 
 def warn_if_rescaled(flow: np.ndarray) -> None:
-    """Warn on behalf of something that takes flow in rad/s."""
+    """Warn if flow that should be in rad/s seems to have been rescaled."""
     if looks_rescaled(flow):
         warn(f"The flow seems to have been rescaled by {RESCALED}")
 

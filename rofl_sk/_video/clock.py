@@ -82,7 +82,7 @@ def remove_rounding(
 
 
 def use_frame_rate(intervals: np.ndarray) -> str:
-    """Name the cure for timestamps that are wrong."""
+    """Return the advice, for a message, on how to override wrong timestamps."""
     about = f" (they average {1 / intervals.mean():.4g} Hz)" if intervals.any() else ""
     return (
         "If the frames are evenly spaced, pass use_timestamps=False and the true "

@@ -1,4 +1,4 @@
-"""Random features: the control that learns nothing but the usual speed."""
+"""Random features: a control that learns only the median speed."""
 
 from typing import Any, Self
 

@@ -1,4 +1,4 @@
-"""Scores of models against the causes of simulated flow."""
+"""Scores of models against the ground-truth factors of simulated flow."""
 
 import warnings
 from collections.abc import Iterable, Mapping
@@ -75,7 +75,7 @@ def score_on_causes(
     n_jobs: int | None = None,
     verbose: int = 1,
 ) -> pd.DataFrame:
-    """Score models by how well a linear probe reads the causes of flow from them.
+    """Score models by how well a linear probe decodes the ground-truth factors.
 
     Every model meets the same scenes and the same probe, the default
     :class:`~rofl_sk.metrics.DCIScorer`. No model is trained, and none sees the

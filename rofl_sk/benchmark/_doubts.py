@@ -28,7 +28,7 @@ _ROUNDING = 1e-4  # of a whitened component
 
 
 def warn_of_design(plan: Plan) -> None:
-    """Warn if the folds cannot keep what they test apart from what they train on."""
+    """Warn of leakage between training and test sets, or of few scored bins."""
     components = sketch(plan.experiment.stimulus)
     fold = np.argmax([fold.test for fold in plan.sets[0]], axis=0)
     drift = _doubt_drift(plan, components, fold)  # it can look like recurrence too
@@ -54,7 +54,7 @@ def warn_of_design(plan: Plan) -> None:
 
 
 def _doubt_repeats(plan: Plan, S: np.ndarray, fold: np.ndarray) -> str | None:
-    """Look for repeats that equal rows did not give away."""
+    """Return a warning if the stimulus has repeats that were not recognised."""
     experiment = plan.experiment
     if experiment.recording.stimulus_id is not None:
         return None
@@ -78,7 +78,7 @@ def _serial_correlation(values: np.ndarray) -> float:
 
 
 def _doubt_drift(plan: Plan, S: np.ndarray, fold: np.ndarray) -> str | None:
-    """Look for slow responses among stimuli that each have a time of their own."""
+    """Return a warning if slow drift in the responses could pass for tuning."""
     experiment, n_folds = plan.experiment, len(plan.sets[0])
     first, has_conditions = first_rows(experiment.ids), experiment.has_conditions
     is_repeated = has_conditions and experiment.has_repeats
@@ -116,7 +116,8 @@ def _doubt_drift(plan: Plan, S: np.ndarray, fold: np.ndarray) -> str | None:
 def missed_lag(plan: Plan, Z: np.ndarray) -> int | None:
     """Return the lag at which the responses follow the features, if the plan lacks it.
 
-    Changes from bin to bin are correlated, since those are free of drift.
+    It is the peak of the cross-correlation of their first differences, which are free
+    of drift.
     """
     experiment, (neurons, train, test), lags = plan.experiment, plan.folds[0], plan.lags
     start = np.argmax(train | test)

@@ -1,4 +1,4 @@
-"""Record from one model as physiologists record from areas MT and MSTd."""
+"""Virtual physiology: a model's tuning curves under the protocols of MT and MSTd."""
 
 from dataclasses import dataclass
 from functools import partial

@@ -1,4 +1,4 @@
-"""A recording's structure in numbers: trials, stimuli, repeats and passes."""
+"""Integer labels for a recording's trials, stimuli, repeats and presentations."""
 
 import hashlib
 from dataclasses import dataclass

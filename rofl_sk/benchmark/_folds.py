@@ -1,4 +1,4 @@
-"""Folds in which no stimulus, and no bin's history, lies on both sides."""
+"""Cross-validation folds that leak neither a stimulus nor a bin's history."""
 
 from numbers import Integral, Real
 from typing import Any, NamedTuple

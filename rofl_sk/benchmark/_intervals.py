@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Each neuron's score, and how far each fold pulls it: (n_folds, n_neurons)."""
+    """Each neuron's score, and each fold's influence on it (n_folds, n_neurons)."""
 
     values: np.ndarray
     pulls: np.ndarray
@@ -41,9 +41,9 @@ class Scores(NamedTuple):
     def estimate(self) -> Estimate:
         """Average the neurons that have a score.
 
-        The variance among neurons misses the errors that they share. Those show as
-        folds that pull all the neurons one way. Folds also share their training data,
-        for which Nadeau and Bengio's (2003) factor allows.
+        The variance across neurons misses the errors that they share (noise
+        correlations). Those show as covariance between the neurons' `pulls`. Folds also
+        share their training data, for which Nadeau and Bengio's (2003) factor corrects.
         """
         defined = ~np.isnan(self.values)
         values, pulls = self.values[defined], np.nan_to_num(self.pulls[:, defined])

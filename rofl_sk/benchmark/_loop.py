@@ -1,4 +1,4 @@
-"""The one loop that fits a read-out in each fold, and sums its held-out scores."""
+"""The cross-validation loop: fit an encoding model in each fold, and score it."""
 
 import warnings
 from collections.abc import Callable, Sequence

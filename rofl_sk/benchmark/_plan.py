@@ -1,4 +1,4 @@
-"""The folds, lags and bins that every model meets."""
+"""The cross-validation folds, lags and scored bins, the same for all models."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ class UnscorableError(ValueError):
 
 
 class Step(NamedTuple):
-    """One read-out's fold, without the bins whose history leaves their side."""
+    """One fold to fit and score, without the bins whose lags cross the split."""
 
     number: int
     fold: Fold
@@ -117,7 +117,7 @@ class Plan:
         )
 
     def _usual_run(self) -> float:
-        """Return for how many bins the usual test bin's trial stays on its own side."""
+        """Return the median length in bins of a run of test bins within one trial."""
         lengths, is_blank = [np.ones(1)], self.experiment.is_blank
         for fold in self.sets[0]:
             runs = number_runs(self.experiment.trial, fold.test | is_blank)
@@ -139,7 +139,7 @@ class Plan:
         return np.arange(0, longest + 1, step)
 
     def _steps(self, folds: list[Fold]) -> list[Step]:
-        """Keep the bins whose history is on their side, and neurons that have some."""
+        """Drop the bins whose lags cross the split, then the neurons that have none."""
         experiment, neurons = self.experiment, folds[0].neurons
         observed = ~np.isnan(experiment.responses)[:, neurons]
         recorded = observed.any(axis=1)

@@ -1,4 +1,4 @@
-"""Whether a stimulus recurs in several folds, although its rows are not equal."""
+"""Detect approximate repeats of a stimulus in different folds, which would leak."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

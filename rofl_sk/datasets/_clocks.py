@@ -90,7 +90,7 @@ def _sign(
     counts: np.ndarray,
     has_intervals: bool,
 ) -> str | None:
-    """Name the sign of two units, if there is one.
+    """Return the evidence, if any, that spikes and frames are in different units.
 
     Unequal spans are not enough: a short stimulus may lie in a long session, and a
     neuron may be lost early. Read as seconds, the larger times must look odd too.

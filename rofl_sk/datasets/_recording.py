@@ -1,4 +1,4 @@
-"""An experiment as the experimenter knows it."""
+"""A stimulus, the responses to it, and the structure of the experiment."""
 
 from dataclasses import dataclass
 from typing import Any, Self

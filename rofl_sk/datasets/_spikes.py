@@ -190,7 +190,7 @@ def _doubt_silence(
     stops: np.ndarray,
     slack: Callable[[float], np.ndarray],
 ) -> str | None:
-    """Doubt the counts of an NWB table's column that came without its intervals."""
+    """Return a warning if zero counts may be times when a unit was not recorded."""
     if trains.observed_by_all is None:
         return None
     seen = _is_observed(

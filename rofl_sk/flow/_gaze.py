@@ -63,7 +63,7 @@ def wrong_length(n_samples: int, n_frames: object) -> ValueError:
 
 
 class Showings:
-    """The flow in a window while a movie is shown, once or with several gazes.
+    """The retinal flow in a window, for each presentation of a movie and its gaze.
 
     Step t is the motion that starts at the gaze's sample t, and ends at the next.
     """

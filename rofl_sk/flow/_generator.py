@@ -55,7 +55,7 @@ def _allocate(shape: tuple[int, ...], dtype: type) -> np.ndarray:
 
 
 class ROFLGenerator(PlainParamsMixin, TransformerMixin, BaseEstimator):
-    """Retinal optic flow with known causes (Vafaii, Yates and Butts, 2023).
+    """Retinal optic flow with known factors (Vafaii, Yates and Butts, 2023).
 
     An observer looks at a wall at Z = 1, with flat discs in front of it. `sample`
     draws such scenes, and `transform` renders the flow of given factors. Neither

@@ -19,9 +19,9 @@ from rofl_sk.flow._natural_scenes import (
     GAZES,
     Retina,
     Scenes,
-    cause_names,
     crop_maps,
     draw_clutter,
+    factor_names,
     set_in_motion,
 )
 
@@ -72,7 +72,7 @@ class NaturalFlowGenerator(PlainParamsMixin, BaseEstimator):
 
     A scene has a ground plane, a backdrop, a wall and scattered occluders, or else
     the depths of a measured map. It needs no fit. See :ref:`natural_scenes` for the
-    scenes and their causes.
+    scenes and their ground-truth factors.
 
     Parameters
     ----------
@@ -148,7 +148,7 @@ class NaturalFlowGenerator(PlainParamsMixin, BaseEstimator):
         X : float32 ndarray of shape (n_samples, 2 * size * size)
             Flow in rad/s, laid out as :class:`~rofl_sk.ROFLGenerator`'s.
         y : DataFrame of shape (n_samples, 6 + 7 * n_objects)
-            The causes of each scene, in eye coordinates, metres and seconds.
+            The factors of each scene, in eye coordinates, metres and seconds.
         """
         return self._draw(*self._check(n_samples), out)
 
@@ -221,7 +221,7 @@ class NaturalFlowGenerator(PlainParamsMixin, BaseEstimator):
         keep: Callable[[slice, Scenes], None] | None = None,
     ) -> tuple[np.ndarray, pd.DataFrame]:
         maps = None if self.depth_maps is None else _read_maps(self.depth_maps)
-        names, shape = cause_names(n_objects), (n, 2 * retina.size**2)
+        names, shape = factor_names(n_objects), (n, 2 * retina.size**2)
         remedy = "Ask for fewer scenes, or give sample() a memory-mapped `out`."
         if out is not None:
             check_out(out, shape)
@@ -238,7 +238,7 @@ class NaturalFlowGenerator(PlainParamsMixin, BaseEstimator):
                 nearness = crop_maps(retina, maps, chunk, rng)
             scenes = set_in_motion(retina, nearness, n_objects, self.gaze, rng)
             scenes = Scenes._make(part[: rows.stop - rows.start] for part in scenes)
-            X[rows], y[rows] = scenes.flow, scenes.causes
+            X[rows], y[rows] = scenes.flow, scenes.factors
             if keep is not None:
                 keep(rows, scenes)
 

@@ -65,13 +65,13 @@ class Scenes(NamedTuple):
     """A batch of scenes."""
 
     flow: np.ndarray  # (n, 2 * size²)
-    causes: np.ndarray  # (n, n_causes), as `cause_names` lists them
+    factors: np.ndarray  # (n, n_factors), as `factor_names` lists them
     nearness: np.ndarray  # (n, size²)
     labels: np.ndarray  # (n, size²): 0 for what stands still, i + 1 for object i
     gaze: np.ndarray  # (n,), indices into GAZES
 
 
-def cause_names(n_objects: int) -> list[str]:
+def factor_names(n_objects: int) -> list[str]:
     names = [f"self_v{axis}" for axis in "xyz"] + [f"spin_{axis}" for axis in "xyz"]
     parts = ("x", "y", "z", "vx", "vy", "vz", "spin")
     return names + [f"obj{i}_{part}" for i in range(n_objects) for part in parts]
@@ -243,5 +243,5 @@ def set_in_motion(
         np.copyto(flow, retina.flow(surface, velocity, own - spin), where=seen[:, None])
         np.copyto(labels, i + 1, where=seen)
         nearness = np.maximum(nearness, surface)
-    causes = np.hstack([observer, spin, objects.reshape(n, -1)])
-    return Scenes(flow.reshape(n, -1), causes, nearness[:, :-1], labels, gazes)
+    factors = np.hstack([observer, spin, objects.reshape(n, -1)])
+    return Scenes(flow.reshape(n, -1), factors, nearness[:, :-1], labels, gazes)

@@ -1,4 +1,4 @@
-"""Faults of a video's clock that only its motion shows."""
+"""Repeated frames and wrong timestamps, detected from a video's motion."""
 
 import math
 

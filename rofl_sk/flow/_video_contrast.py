@@ -1,4 +1,4 @@
-"""Bring pictures of any depth to the bytes that estimators of flow take."""
+"""Rescale frames of any bit depth to the uint8 that flow estimators take."""
 
 import numpy as np
 

@@ -82,14 +82,14 @@ def _shows_little(
 
 
 def _are_slow_dots(pair: np.ndarray, flow: np.ndarray, inside: np.ndarray) -> bool:
-    """Tell whether a search would be dragged by the still background or the rim."""
+    """Tell whether a static background or aperture edge would bias DIS towards 0."""
     if has_slope(pair[0]).mean() > 0.5 or not inside.any():
         return False
     return _ANY_MOTION < np.quantile(np.hypot(*flow[inside].T), 0.95) < _SLOW
 
 
 def _is_poor(fit: Fit, inside: np.ndarray) -> bool:
-    """Tell whether a fit fails, or finds a drift that its noise hides in part."""
+    """Tell whether a periodic fit fails, or its speed is too uncertain."""
     flow = fit.flow.reshape(-1, 2)[np.flatnonzero(inside)[::7]]
     drift, speed = np.hypot(*flow.mean(axis=0)), np.hypot(*flow.T).mean()
     is_noisy = fit.noise > _NOISY * speed and drift > max(_ANY_MOTION, speed / 2)

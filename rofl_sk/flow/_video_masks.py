@@ -1,4 +1,4 @@
-"""Where a picture of bytes could show motion."""
+"""Masks of the pixels that have enough texture to show motion."""
 
 import numpy as np
 

@@ -2,7 +2,8 @@
 
 A shift by whole cycles fits such a picture as well as the true one, and a search from
 coarse to fine picks one at random. The method of Lucas and Kanade (1981), started from
-rest, finds the nearest, and gives a grating no motion along its stripes.
+rest, finds the smallest shift. For a grating that is the normal flow, with no motion
+along the stripes (the aperture problem).
 """
 
 import math
@@ -125,7 +126,7 @@ def _descend(
     blur: float,
     wavelength: float,
 ) -> Fit:
-    """Move each picture half-way along the flow, and mend it until they agree."""
+    """Refine the flow iteratively, warping each picture half-way along it."""
     cv2 = import_optional("cv2", "video")
     zoom = _ZOOM if wavelength <= _FINE else 1
     pictures = [_with_slopes(picture, blur, zoom) for picture in pair]

@@ -179,7 +179,7 @@ def resample_rows(
 def explain_undefined(
     importances: np.ndarray, latents: np.ndarray, factors: np.ndarray, names: pd.Index
 ) -> dict[str, str]:
-    """Give the gravest reason, which is the last, for each score that has one."""
+    """Return the main reason why each undefined score is undefined."""
     reasons = {}
     if not factors.all():
         reasons = dict.fromkeys(

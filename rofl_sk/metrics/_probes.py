@@ -70,7 +70,10 @@ def _spreads(Y: np.ndarray) -> np.ndarray:
 def _handicaps(
     Y: np.ndarray, vectors: np.ndarray, products: np.ndarray, gains: np.ndarray
 ) -> np.ndarray:
-    """Return the R² that each of `DAMPINGS` must gain, to make up for its risk."""
+    """Return the gain in R² that each of `DAMPINGS` needs in order to be chosen.
+
+    It grows with the distance from the usual damping, and if an importance is large.
+    """
     coef = vectors @ (gains[:, :, None] * (products / _spreads(Y)))
     large = 2 * np.square(coef).max(axis=(1, 2)) > _LARGE_IMPORTANCE
     decades = np.abs(np.log10(DAMPINGS / USUAL_DAMPING))
@@ -152,7 +155,7 @@ def choose_importance(kind: str, probes: list[BaseEstimator | None]) -> str:
 def _doubled_skill(
     classifier: BaseEstimator, Z: np.ndarray, codes: np.ndarray
 ) -> float:
-    """A shuffle takes a perfect R² from 1 to -1, and the skill only from 1 to 0."""
+    """Return twice the skill, so that a shuffle costs as much as it does in R²."""
     return 2 * balanced_skill(codes, classifier.predict(Z))
 
 

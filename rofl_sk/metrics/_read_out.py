@@ -1,4 +1,4 @@
-"""Where the pickles of fitted scorers may look for their read-out's class."""
+"""The module path of `LaggedReadOut` in older pickles. The class is in `readouts`."""
 
 from rofl_sk.readouts import LaggedReadOut
 

@@ -1,4 +1,4 @@
-"""How much of a response repeats, and so how well any model could predict it."""
+"""The noise ceiling: how well any model could predict a trial-averaged response."""
 
 import numpy as np
 from numpy.typing import ArrayLike

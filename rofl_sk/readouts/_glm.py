@@ -1,8 +1,8 @@
-"""The loss of a Gaussian or Poisson read-out whose temporal filter has low rank.
+"""The loss of a Gaussian or Poisson GLM whose filter (its STRF) has low rank.
 
-A fit's weights are ``W[lag, latent] = sum_r kernels[r, lag] * weights[r, latent]``,
-and its loss is half of ``deviance + alpha * |W|²``. The latents are projected before
-they are filtered, so the matrix of latents × lags is never formed, and a missing bin
+A fit's weights are ``W[lag, latent] = sum_r kernels[r, lag] * weights[r, latent]``, and
+its loss is half of ``deviance + alpha * |W|²``. The latents are projected before they
+are filtered, so the design matrix of latents × lags is never formed, and a missing bin
 costs nothing.
 """
 
@@ -44,7 +44,7 @@ def correlate(signals: np.ndarray, taps: np.ndarray) -> np.ndarray:
 
 
 class WhiteLatents:
-    """Principal components at unit variance, and how each follows itself in time.
+    """The latents' whitened principal components, and their autocorrelations.
 
     Parameters
     ----------
@@ -99,7 +99,7 @@ class WhiteLatents:
 
 @dataclass(frozen=True)
 class Fits:
-    """Fits that share their latents. Each array has a row for each fit.
+    """A batch of GLMs on the same latents. Each array has a row for each fit.
 
     Responses have unit variance or, for Poisson fits, unit mean. They and the masks
     `train` and `held` start at the first bin that can be predicted.
@@ -264,6 +264,6 @@ class Fits:
         return step
 
     def rounding(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the falls that rounding hides from the loss, and from its gradient."""
+        """Return the least decrease that the loss, and its gradient, can resolve."""
         eps = float(np.finfo(self.responses.dtype).eps)
         return eps * np.sqrt(self.n_train), 10 * eps**2 * self.n_train

@@ -1,7 +1,8 @@
-"""Choose each neuron's penalty and rank by cross-validation.
+"""Choose each neuron's ridge penalty and STRF rank by cross-validation.
 
-A closed form guesses the penalty, and the search walks from there while the held-out
-deviance falls. Its fits are rough: they only have to rank the candidates.
+An approximate marginal likelihood gives the first penalty, and the search moves along
+the grid while the held-out deviance falls. Its fits have a loose tolerance, as they
+only have to rank the candidates.
 """
 
 from dataclasses import dataclass, replace
@@ -42,7 +43,7 @@ class _Trial:
         return _TIE * self.total(self.loss) / self.total(self.fits.held.sum(axis=1))
 
     def beats(self, simpler: "_Trial") -> np.ndarray:
-        """Tell whether a fit of higher rank has earned it."""
+        """Tell whether the held-out loss is clearly below that of a lower rank."""
         margin = self.tie() + _WORTH_A_RANK * self.total(self.fits.held.sum(axis=1))
         return self.total(simpler.loss - self.loss) > margin
 
@@ -52,9 +53,9 @@ def _guess(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each fit's best column of `alphas`, and the kernel to add to x.
 
-    They have the most evidence, if the errors are Gaussian and the components are
-    independent in time. A penalty that flattens every component is no place to start
-    from, because its neighbours tie with it.
+    They maximise the marginal likelihood, assuming Gaussian errors and components that
+    are independent in time. Penalties that shrink every component to 0 are left out,
+    because their neighbours tie with them and the search could not move.
     """
     latents, n = fits.latents, fits.n_train[:, None]
     noise, products = fits.unexplained(x)

@@ -29,7 +29,7 @@ class Problems(Protocol):
         """Multiply by an approximation to the inverse Hessian at `x`."""
 
     def rounding(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the falls that rounding hides from the loss, and from its gradient."""
+        """Return the least decrease that the loss, and its gradient, can resolve."""
 
 
 def _direction(
@@ -51,8 +51,9 @@ def minimize(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Step until a loss would fall by less than `tolerance` times itself.
 
-    A heavy penalty leaves little to gain, and most of that is still taken. Returns the
-    solutions, and masks of those that ran out of steps and that rounding stopped.
+    Under a heavy penalty the whole possible fall is small, and most of it is still
+    taken. Returns the solutions, a mask of the problems that ran out of steps, and a
+    mask of those that rounding error stopped.
     """
     solutions, active = start.copy(), np.arange(len(start))
     loss, gradient = problems.loss_and_gradient(solutions)

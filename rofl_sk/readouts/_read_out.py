@@ -1,4 +1,4 @@
-"""A fitted read-out from latents to neurons."""
+"""A fitted encoding model: the linear read-out from latents to neurons."""
 
 from dataclasses import dataclass, field
 

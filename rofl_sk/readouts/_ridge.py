@@ -243,10 +243,9 @@ def fit_ridge(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Fit each neuron at its own lag and penalty, on every bin that it can use.
 
-    Returns the weights, of shape (n_neurons, n_latents), and the predictions at
-    ``design.mean``. A neuron whose penalty is NaN gets no weights. Last comes how far
-    `rows` lie outside a neuron's own: the ratio of the variances, on each, of a fit
-    with next to no penalty.
+    Returns the weights (n_neurons, n_latents), the predictions at ``design.mean``, and
+    a measure of extrapolation: the variance of a nearly unpenalised fit on `rows`, over
+    that on the neuron's own rows. A neuron whose penalty is NaN gets no weights.
     """
     Y = shift_columns(Y, lags, trials)
     observed, each = ~np.isnan(Y), np.arange(Y.shape[1])

@@ -1,4 +1,4 @@
-"""The three ways to train an estimator, and the attributes that they leave."""
+"""`fit`, `partial_fit` and `fine_tune`, and the fitted attributes that they set."""
 
 from functools import partial
 from typing import Any, ClassVar, Self

@@ -1,4 +1,4 @@
-"""An estimator's file, and the checks that it passes on its way back."""
+"""Saving an estimator to a file, and checking the file when it is loaded."""
 
 from typing import Any, Self
 

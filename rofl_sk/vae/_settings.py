@@ -64,7 +64,7 @@ class AutoencoderSettings(PlainParamsMixin, BaseEstimator):
 
 
 class VAESettings(AutoencoderSettings):
-    """Those, and the weight of the KL."""
+    """The settings of an autoencoder, and β, the weight of the KL."""
 
     def __init__(
         self,

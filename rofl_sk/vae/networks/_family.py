@@ -170,7 +170,7 @@ class Family:
 
 
 def _like(value: Any, default: Any) -> Any:
-    """Give back the tuples of a keyword's `default`, which JSON has made lists."""
+    """Restore the tuples in a keyword's value, which JSON has turned into lists."""
     if not (isinstance(value, list) and isinstance(default, tuple)):
         return value
     return tuple(_like(item, default[0] if default else None) for item in value)

@@ -41,7 +41,7 @@ def in_bfloat16(x: Tensor, enabled: bool) -> AbstractContextManager[Any]:
 
 
 class Trace:
-    """One descent of the hierarchy: it draws each group and keeps the record.
+    """One top-down pass through the hierarchy, which draws and records each group.
 
     Parameters
     ----------

@@ -19,7 +19,7 @@ ACTIVE_KL = 0.1
 
 
 def _midpoint(net: VAENet) -> float:
-    """The progress halfway through the coming step."""
+    """The share of the schedule that is done, halfway through the coming step."""
     return net.clock_.progress + net.step_size / 2
 
 
@@ -28,7 +28,7 @@ def error_name(net: VAENet) -> str:
 
 
 class KLAnnealing(Callback):
-    """Raise β to its value, and balance the groups' KL meanwhile."""
+    """Anneal β and balance the groups' KL, both against posterior collapse."""
 
     def on_batch_begin(self, net: VAENet, **kwargs: Any) -> None:
         done, annealing = _midpoint(net), net.plan_.recipe.annealing

@@ -28,7 +28,7 @@ from rofl_sk.vae.training._step import Step
 
 @dataclass
 class Clock:
-    """Where training stands. With the seed, it fixes all that is still to be drawn."""
+    """The progress of training. With the seed, it fixes every later random draw."""
 
     seed: int
     step: int = 0

@@ -11,8 +11,8 @@ from rofl_sk.vae.networks._hierarchy import Terms
 class Objective(nn.Module):
     """The loss of a batch. `beta` and `balancing` are set as training goes on.
 
-    With `balancing` at 1, each group's KL is weighted by its size in nats, which
-    spares the groups that are about to fall silent.
+    With `balancing` at 1, each group's KL is weighted by its size in nats. This KL
+    balancing guards the groups with little KL against posterior collapse.
     """
 
     beta: Tensor

@@ -1,9 +1,9 @@
-"""Restarts for the general network's ground, which can settle in a local optimum.
+"""Random restarts of the general network's background (its *ground*).
 
-While β is low, the ground's few latents may fold the manifold of the flow, and no
-gradient unfolds it later. The ground learns from no other part, so it can be trained
-again alone, in seconds. The start with the lowest loss is kept, so the ground-truth
-factors play no part.
+While β is low, the background's few latents can settle in a local optimum, in which
+nearby latents code unlike flow. Their layers get no gradient from the rest of the
+network, so they can be trained again alone, in seconds. The restart with the lowest
+loss is kept, so the ground-truth factors play no part.
 """
 
 from copy import deepcopy
@@ -29,7 +29,7 @@ from rofl_sk.vae.training._soap import SOAP
 _MAX_STARTS, _N_STEPS, _BATCH_SIZE = 8, 500, 256
 _MAX_FIELDS, _MAX_VALUES = 50_000, 2**25
 _PROGRESS = 0.55  # β has just reached its full value
-# A fit earns one start for each of these, so that restarts add a quarter at most.
+# One restart for each so many steps or seconds, which adds a quarter at most.
 _STEPS_A_START, _SECONDS_A_START = 125, 50.0
 
 
@@ -54,7 +54,7 @@ def _train_ground(sketch: Sketch, data: list[Tensor], beta: float, lr: float) ->
 
 
 def best_ground(net: VAENet, fields: Fields, beta: float, n_starts: int) -> Sketch:
-    """Train the ground from several seeds, on the CPU, and return the best sketch."""
+    """Train the background from several seeds on the CPU, and return the best."""
     network, blueprint = deepcopy(net.module_).cpu(), net.blueprint_
     n_fields = min(_MAX_FIELDS, max(_BATCH_SIZE, _MAX_VALUES // blueprint.n_features))
     data = _measure(network, fields.spread(n_fields))
@@ -79,7 +79,7 @@ def count_starts(plan: Plan, steps: float) -> int:
 
 
 class GroundRestart(Callback):
-    """Once in a long fit, give the general network the best of several grounds."""
+    """Once in a long fit, replace the background's layers by the best restart."""
 
     def __init__(self, fields: Fields) -> None:
         self.fields = fields

@@ -36,7 +36,11 @@ def _brisk(speeds: np.ndarray) -> float:
 def check_speed(
     fields: Fields, trained: Tensor | None, sound: tuple[float, float]
 ) -> None:
-    """Warn of `fields` outside `sound` multiples of the least and most `trained`."""
+    """Warn if the speed of `fields` is far from that of the training data.
+
+    `trained` holds the least and the greatest training speed, and `sound` the multiples
+    of those that pass.
+    """
     warn_if_rescaled(fields.array)
     if trained is None or not len(speeds := _moving_speeds(fields)):
         return

@@ -32,7 +32,7 @@ def _backpropagate(loss_of: Loss, *inputs: Tensor) -> tuple[Tensor, Terms]:
 
 
 class _Shortcut:
-    """Take the `fast` way, if there is one, until it fails at any step."""
+    """Run the `fast` function if there is one, and the plain one once it fails."""
 
     def __init__(
         self, network: nn.Module, fast: Run | None, plain: Run, message: str

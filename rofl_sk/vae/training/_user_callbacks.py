@@ -1,4 +1,4 @@
-"""The callbacks that users bring: which are refused, and what a failure costs."""
+"""Checks of the user's skorch callbacks, and a guard against their failure."""
 
 from functools import partialmethod
 from typing import Any

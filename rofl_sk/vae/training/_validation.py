@@ -1,4 +1,4 @@
-"""The loss on samples that a step has not just seen, and the verdict on a fit."""
+"""The held-out loss, and a warning if training did not lower the loss."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

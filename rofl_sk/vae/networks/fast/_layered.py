@@ -142,7 +142,7 @@ class WideGroup(nn.Module):
     def __init__(self, n: int, n_clues: int) -> None:
         super().__init__()
         self.n = n
-        # Starting with little noise lets the narrow groups take the scene first.
+        # With little noise at first, the narrow groups learn to code the scene.
         self.prior_log_sigma = nn.Parameter(torch.full((n,), _WIDE_LOG_SIGMA))
         self.offset_log_sigma = nn.Parameter(torch.zeros(n))
         self.mismatch = linear(n + n_clues, _DETAIL_RANK)
@@ -160,7 +160,7 @@ class WideGroup(nn.Module):
 
 
 class Drawing(NamedTuple):
-    """Coefficients of the first layer, of what the second adds, and of its mask."""
+    """The decoder's output: coefficients of each layer's flow, and of the mask."""
 
     first: Tensor
     second: Tensor
@@ -168,7 +168,7 @@ class Drawing(NamedTuple):
 
 
 class LayeredNetwork(EndpointScoredNetwork):
-    """The fast network. Names that end in a and b belong to the two layers."""
+    """The fast network. Suffix a marks the background's layer, and b the object's."""
 
     def __init__(self, size: int) -> None:
         super().__init__()

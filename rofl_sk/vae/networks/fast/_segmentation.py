@@ -55,7 +55,7 @@ def learn_basis(flow: Tensor, start: Tensor, n_iter: int = 2) -> Tensor:
     basis = leading(robust_fit(flow, start, 8)[0], start)
     for _ in range(n_iter):
         c, residual = robust_fit(flow, basis)
-        # The fit's own weights would shun for ever a pixel that starts out misfitted.
+        # The fit's own weights would keep excluding a pixel that starts out misfitted.
         weights = (1 - outlier_mask(residual)).square()
         weights = weights / c.square().sum(dim=1, keepdim=True).clamp(min=0.1)
         c, weights = c.double(), weights.double()

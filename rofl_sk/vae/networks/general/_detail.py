@@ -22,9 +22,9 @@ _COARSE, _FINE = 22, 40  # cosines; each count ends a ring of frequencies
 _GRAIN, _POPULATION = 3, 64
 _LEAST_CONTRAST = 1e-3
 _SLOW = 0.02  # the cosines' corrections learn this much slower than other weights
-# The axis flips somewhere. Here it is away from the directions that stimuli favour.
+# An axis's angle must wrap somewhere. This puts it away from the cardinal directions.
 _TURN = 0.6
-# Ridge weighs latents by their size, so the population leads a fit to few trials.
+# Set by hand. Ridge shrinks large features least, so these units dominate a read-out.
 _POPULATION_GAIN = 50.0
 _CONCENTRATION, _LOG_SPEED_WIDTH = 1.5, 2.2
 
@@ -39,7 +39,7 @@ def cosines(size: int, n: int) -> Tensor:
 
 
 class Spectrum(NamedTuple):
-    """A field as the lower groups measure it."""
+    """A field's cosine coefficients, and statistics of the residual that they leave."""
 
     coarse: Tensor  # (n, 2 * _COARSE), of length 1 at most
     rest: Tensor  # (n, 2, n_pixels)
@@ -70,7 +70,7 @@ def _direction(x: Tensor, floor: float) -> Tensor:
 
 
 class Sharpener(nn.Module):
-    """Predict what a band-limited field (n, 2, n_pixels) lacks."""
+    """A small CNN that predicts the high frequencies of a field (n, 2, n_pixels)."""
 
     def __init__(self, size: int, channels: int) -> None:
         super().__init__()
@@ -98,7 +98,12 @@ class Sharpener(nn.Module):
 
 
 class Detail(nn.Module):
-    """Unless it is `hierarchical`, every prior is standard, with no hidden units."""
+    """The groups of cosine coefficients, and the decoder from those to the field.
+
+    If `hierarchical`, each prior depends on the sketch and the groups above, and two
+    groups of hidden units are reported as latents. Otherwise every prior is standard
+    normal. The *grain* is the residual's dominant axis of motion.
+    """
 
     waves: Tensor
 
@@ -198,7 +203,7 @@ class Detail(nn.Module):
         inferring: bool,
         gain: Tensor | None,
     ) -> Tensor:
-        """Draw the motion over its own variation, and its products with the grain."""
+        """Record hidden units for parallax: relative motion, and motion times grain."""
         motion = coarse.unflatten(1, (2, -1))
         variation = motion[:, :, 1:].flatten(1).norm(dim=1, keepdim=True) + 0.1
         relative = motion[:, :, :3].flatten(1) / variation
@@ -220,10 +225,11 @@ class Detail(nn.Module):
 
 
 def similarity_error(population: Tensor, coarse: Tensor, log_speed: Tensor) -> Tensor:
-    """Ask that two fields' rates overlap as much as their patterns and speeds agree.
+    """Return a non-negative similarity-matching loss for the population's rates.
 
-    This is non-negative similarity matching, which gives units that tile the data.
-    It compares the fields of a batch, 512 at most.
+    The dot product of two fields' rates should equal a kernel of their patterns and
+    speeds. Units then become tuned, and tile the data. It compares up to 512 fields of
+    a batch.
     """
     rates, pattern = population[:512], _direction(coarse[:512], 0.01)
     gap = (log_speed[:512] - log_speed[:512].T) / _LOG_SPEED_WIDTH

@@ -1,7 +1,8 @@
 """The general network's dense layers, and its three kinds of latent group.
 
-A group is drawn in units of the field's own speed. Its `gain` multiplies the prior's
-mean and σ alike, so the latents can carry a speed that the decoder never meets.
+Groups are drawn for the field at unit speed. A `gain` multiplies the prior's mean and σ
+alike and is divided out again, so the reported latents scale with the field's speed
+while the decoder's input does not.
 """
 
 import math
@@ -49,7 +50,7 @@ def draw(
 
 
 class Group(nn.Module):
-    """Latents that carry news of the field.
+    """A group of latents that carries information about the input.
 
     The prior is a dense function of `n_above` inputs, or standard normal with none.
     """
@@ -72,7 +73,7 @@ class Group(nn.Module):
 
 
 class LearnedGroup(Group):
-    """Latents whose meaning training finds."""
+    """Latents whose posterior comes from a learned encoder."""
 
     def forward(
         self,
@@ -96,7 +97,7 @@ class LearnedGroup(Group):
             else:
                 shift = (shift.unflatten(1, (self.n, -1)) * motion[:, None]).sum(dim=2)
             offset = Gaussian(shift, -7 * torch.sigmoid(spread - 1))
-        # A slow prior lets the posterior settle before the latents' frame shifts.
+        # The factor 0.1 slows the prior's learning, so the posterior settles first.
         return draw(trace, Gaussian(0.1 * mean, 0.1 * log_sigma), offset, gain)
 
 
@@ -125,10 +126,10 @@ class MeasuredGroup(Group):
 def hidden(
     trace: Trace, units: Tensor, inferring: bool, gain: Tensor | None = None
 ) -> Tensor:
-    """Draw hidden `units` of the decoder as a group, with a little noise.
+    """Record hidden `units` of the decoder as a group of latents, with a little noise.
 
-    Their posterior is their prior, so their KL is 0: they are functions of the groups
-    above, and no news of the field can pass through them.
+    Their posterior is their prior, so their KL is 0. They are functions of the groups
+    above, and carry no further information about the input.
     """
     zeros = torch.zeros_like(units)
     prior = Gaussian(units, zeros + _HIDDEN_LOG_SIGMA)

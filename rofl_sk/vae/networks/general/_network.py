@@ -27,7 +27,7 @@ _DETAIL_WEIGHT, _SIMILARITY_WEIGHT = 20.0, 2_000.0
 class ScaleFreeNetwork(EndpointScoredNetwork):
     """A network whose top latent is the logarithm of the field's speed.
 
-    All else sees the field divided by that speed, so no scale is preferred.
+    The other groups see the field divided by that speed, so they are invariant to it.
     """
 
     typical_speed: Tensor
@@ -72,7 +72,11 @@ class State(NamedTuple):
 
 
 class GeneralNetwork(ScaleFreeNetwork):
-    """`width` and `depth` are the encoders', and `channels` the renderer's."""
+    """A hierarchical VAE of flow: log speed, then a `Sketch`, then `Detail`.
+
+    `width` and `depth` are those of the encoders, and `channels` that of the CNN in the
+    decoder.
+    """
 
     hierarchical = True
 
@@ -102,7 +106,8 @@ class GeneralNetwork(ScaleFreeNetwork):
         log_speed = self.draw_speed(trace, seen and seen.log_speed)
         gain = 0.1 * log_speed.exp() if self.hierarchical else None
         drawing = self.sketch(trace, seen and seen.summary, gain, self.low_precision)
-        with torch.no_grad():  # the sketch would otherwise give up causes for pixels
+        # With these gradients, the sketch's latents would code pixels, not factors.
+        with torch.no_grad():
             form, sketch = (
                 drawing.form.detach(),
                 drawing.paint(drawing.logits.sigmoid()),
@@ -122,7 +127,7 @@ class GeneralNetwork(ScaleFreeNetwork):
         """Sum the errors of the field, of its sketch and of the population."""
         unit, details = evidence.unit, state.details
         rendered = self.detail.render(details, self.low_precision)
-        # Smooth fields have small errors, and would go unheard without this weight.
+        # Smooth fields have small errors, and would hardly count without this weight.
         weight = (0.1 / (details.contrast + 0.01)).sqrt()
         loss = _DETAIL_WEIGHT * (weight * lengths(rendered - unit)).sum(dim=1).mean()
         loss = loss + self.sketch.error(unit, evidence.summary, state.drawing)
@@ -140,7 +145,7 @@ class FlatGeneralNetwork(GeneralNetwork):
 
 
 class SpatialGeneralNetwork(ScaleFreeNetwork):
-    """Latents that are maps need convolutions: a narrow NVAE, below the speed."""
+    """The variant whose latents are maps: a narrow NVAE below the speed latent."""
 
     def __init__(self, size: int) -> None:
         super().__init__()

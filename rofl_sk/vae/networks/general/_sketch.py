@@ -1,7 +1,9 @@
-"""The upper half of the general network: a few latents for what the scene is.
+"""The upper half of the general network: a few latents for the scene's layout.
 
-As in the fast network, flow is a product of form and motion. Here that gives only a
-sketch, which is the prior of the groups below and need not be right.
+The inductive bias is figure-ground segmentation: the flow is that of a background (the
+*ground*), plus that of one *figure* inside a mask. Each is bilinear in *form* latents,
+which stay the same when the flow is reversed, and *motion* latents, which change sign.
+The result, the *sketch*, is only the prior of the groups below.
 """
 
 from __future__ import annotations  # torch 2.6 cannot compile those of inner functions
@@ -27,7 +29,7 @@ _GROUND, _PLACE, _EXTENT, _FIGURE, _MOTION = 4, 2, 4, 2, 3
 _FEATURES = 16  # after the ground's form, the figure's place and the figure's form
 _GROUND_GAINS, _FIGURE_GAINS = 8, 16
 _GROUND_WEIGHT, _FIGURE_WEIGHT, _MASK_WEIGHT = 0.08, 0.45, 0.3
-_FORM_COST = 3  # on the KL of form; it sets a folded ground's loss clearly apart
+_FORM_COST = 3  # weight of the form's KL; it sets a local optimum's loss clearly apart
 _CLOSE = 0.02  # of the speed; the ground's error is linear below this
 
 
@@ -46,8 +48,8 @@ class Drawing(NamedTuple):
 def ground_error(ground: Tensor, dominant: Tensor, weight: Tensor) -> Tensor:
     """The weighted mean of the logarithm of each field's endpoint error.
 
-    A few latents cannot draw every field. This has them draw some exactly, instead of
-    all roughly.
+    A few latents cannot reconstruct every field. The logarithm makes the loss robust:
+    it favours fitting some fields exactly over fitting all of them roughly.
     """
     errors = lengths(ground - dominant).mean(dim=1, keepdim=True)
     mean = (weight * (errors / _CLOSE).log1p()).mean()
@@ -55,7 +57,11 @@ def ground_error(ground: Tensor, dominant: Tensor, weight: Tensor) -> Tensor:
 
 
 class Sketch(nn.Module):
-    """Unless it is `hierarchical`, every prior is standard and hidden units hide."""
+    """The encoders, latent groups and decoder of the background and the figure.
+
+    If `hierarchical`, each prior depends on the groups above, and the decoder's hidden
+    units are reported as latents. Otherwise every prior is standard normal.
+    """
 
     def __init__(self, size: int, width: int, depth: int, hierarchical: bool) -> None:
         super().__init__()
@@ -112,7 +118,7 @@ class Sketch(nn.Module):
     def forward(
         self, trace: Trace, seen: Summary | None, gain: Tensor | None, bfloat16: bool
     ) -> Drawing:
-        """Draw the groups. Those of motion carry `gain`."""
+        """Draw the groups, from the posterior if `seen`. `gain` scales the motion's."""
 
         def units(values: Tensor, gain: Tensor | None = None) -> Tensor:
             return self._units(trace, values, seen is not None, gain)
@@ -124,7 +130,7 @@ class Sketch(nn.Module):
         top = self.ground_form(trace, None, a and a[0])
         ground = join(top, units(self.features[0](top)))
 
-        # The figure's errors are the larger, and would take over the ground's latents.
+        # Stop gradients: the figure's larger errors would dominate these latents.
         top, given = top.detach(), ground.detach()
         b = seen and heads(
             self.figure_encoder, join(seen.figure_form, top), self.figure_heads
@@ -152,9 +158,10 @@ class Sketch(nn.Module):
         )
 
     def error(self, flow: Tensor, seen: Summary, drawing: Drawing) -> Tensor:
-        """Sum the errors of the ground, of the figure's flow and of its mask.
+        """Sum the errors of the background, of the figure's flow and of its mask.
 
-        A small figure counts about as much as a large one.
+        The figure's terms are divided by its area, so a small one counts as a large one
+        does.
         """
         dominant = self.summarize.dominant_motion(seen)
         residual, sharp = flow - dominant, (seen.mask - 0.5).sign().relu()
@@ -174,7 +181,7 @@ class Sketch(nn.Module):
         return ground + sharp.shape[1] * errors.mean()
 
     def ground_layers(self) -> nn.ModuleList:
-        """The layers that draw the ground. No other part's error reaches them."""
+        """The background's layers. No gradient from the other parts reaches them."""
         layers = self.ground_encoder, self.features[0], self.ground_motion
         return nn.ModuleList([*layers, self.ground_gains, self.ground])
 
@@ -187,7 +194,7 @@ class Sketch(nn.Module):
     def ground_loss(
         self, beta: float, form: Tensor, motion: Tensor, target: Tensor, weight: Tensor
     ) -> Tensor:
-        """The ground's own error and KL, with a dearer form, for training it alone."""
+        """The background's error and KL, with more weight on the KL of its form."""
         n_latents = _GROUND + _FEATURES + _MOTION * (1 + _GROUND_GAINS)
         trace = Trace(form.new_empty(len(form), n_latents).normal_())
         heads = self.ground_encoder(form).split(self.ground_heads, dim=1)

@@ -21,7 +21,7 @@ _FAINT = 0.03  # motion well below this has no direction to speak of
 
 
 class Summary(NamedTuple):
-    """Features (n, n_features). Form stays when the flow is reversed; motion flips."""
+    """Features (n, n_features). Reversing the flow keeps form, and negates motion."""
 
     place: Tensor  # the figure's centre
     extent: Tensor  # its area and spread
@@ -29,7 +29,7 @@ class Summary(NamedTuple):
     ground_form: Tensor
     ground_motion: Tensor  # the dominant motion's coefficients
     figure_motion: Tensor  # the affine flow that the figure adds
-    mask: Tensor  # (n, n_pixels), from 0 on the ground to 1 on the figure
+    mask: Tensor  # (n, n_pixels), from 0 on the background to 1 on the figure
 
 
 def _typical(values: Tensor) -> Tensor:
@@ -81,7 +81,7 @@ def learn_subspace(flow: Tensor, start: Tensor, n_iter: int = 12) -> Tensor:
 
 
 class Summarizer(nn.Module):
-    """Turn fields into a `Summary`. It is set by `calibrate`, and has no gradients."""
+    """A fixed figure-ground segmentation. `calibrate` sets it; it has no gradients."""
 
     grid: Tensor
     smooth_fields: Tensor
@@ -110,11 +110,11 @@ class Summarizer(nn.Module):
         self.register_buffer("figure_scale", torch.ones(n_figure))
 
     def fields(self) -> Tensor:
-        """The fields, as rows, in which a decoder paints either part."""
+        """The basis fields, as rows, of the decoded background and figure."""
         return torch.cat([self.basis, 0.3 * self.smooth_fields]).flatten(1)
 
     def dominant_motion(self, seen: Summary) -> Tensor:
-        """Return the flow (n, 2, n_pixels) that was fitted to the ground."""
+        """Return the flow (n, 2, n_pixels) that was fitted to the background."""
         rows = (seen.ground_motion * self.coefficient_scale) @ self.basis.flatten(1)
         return rows.unflatten(1, (2, -1))
 
