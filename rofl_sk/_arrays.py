@@ -1,7 +1,5 @@
-"""The one way in for arrays and tables: masks, nullable types and column labels."""
+"""The one way in for arrays: masks, nullable types, tensors and pictures."""
 
-import math
-import re
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -10,15 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike
 from scipy import sparse
-from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
 
 FLOATS = [np.float64, np.float32]
 """The dtypes that large inputs may keep. Any other becomes the first."""
 
 _SEQUENCES = (list, tuple)
-_PIXEL_NAME = re.compile(r"v[xy]_r(\d+)_c(\d+)")
 _PLAIN_SCALARS = {int, float, bool}
 
 
@@ -121,27 +116,6 @@ def as_labels(values: Any, name: str) -> np.ndarray:
     return np.asarray(labels, native)  # pandas hashes no other byte order
 
 
-def column_labels(table: Any) -> pd.Index | None:
-    """Return the labels of a table's columns, of any type, or None for an array."""
-    if isinstance(table, pd.DataFrame | pd.Series):
-        return table.columns if table.ndim == 2 else None
-    columns = getattr(table, "column_names", getattr(table, "columns", None))
-    return None if columns is None else pd.Index(columns)  # pyarrow's or polars'
-
-
-def target_labels(y: Any) -> pd.Index | None:
-    """Return the labels of a table, a named Series or a list of tables; else None."""
-    if isinstance(y, pd.Series) and y.name is not None:
-        return pd.Index([y.name])
-    return column_labels(y[0] if isinstance(y, list | tuple) and y else y)
-
-
-def column_names(table: Any, n_columns: int) -> pd.Index:
-    """Return the labels of a table's columns, or their positions if it has none."""
-    labels = target_labels(table)
-    return pd.RangeIndex(n_columns) if labels is None else labels
-
-
 def check_same_rows(n_latent_rows: int, n_rows: int, name: str) -> None:
     """Refuse an array that does not have one row for each row of the latents."""
     if n_latent_rows != n_rows:
@@ -149,99 +123,3 @@ def check_same_rows(n_latent_rows: int, n_rows: int, name: str) -> None:
             f"X and {name} have inconsistent numbers of samples: X has "
             f"{n_latent_rows} rows and {name} has {n_rows}. They must be equally long."
         )
-
-
-def match_columns(table: Any, labels: Iterable[Any] | None, name: str) -> Any:
-    """Return `table` with its columns in the order of `labels`.
-
-    Columns go by position if either side has no labels. pandas' default labels,
-    0, 1, 2, ..., count as none, unless the other side has those same labels.
-    """
-    given = column_labels(table)
-    if given is None or labels is None:
-        return table
-    wanted = labels if isinstance(labels, pd.Index) else pd.Index(list(labels))
-    if given.equals(wanted):
-        return table
-    if given.is_unique and len(given) == len(wanted) and set(given) == set(wanted):
-        if isinstance(table, pd.DataFrame):
-            return table.iloc[:, given.get_indexer(wanted)]
-        return table.select(list(wanted))  # polars and pyarrow
-    if any(index.equals(pd.RangeIndex(len(index))) for index in (given, wanted)):
-        return table
-    raise ValueError(
-        f"The columns of {name} ({list_names(given)}) are not those expected "
-        f"({list_names(wanted)}). Rename them, or pass an array to match by position."
-    )
-
-
-def pixel_names(size: int | tuple[int, int]) -> np.ndarray:
-    """Name the columns of a flat field by component, row and column: ``vx_r0_c3``."""
-    pixels = list(np.ndindex(size if isinstance(size, tuple) else (size, size)))
-    names = [f"v{axis}_r{i}_c{j}" for axis in "xy" for i, j in pixels]
-    return np.asarray(names, dtype=object)
-
-
-def named_shape(labels: Iterable[Any] | None) -> tuple[int, int] | None:
-    """Return the field's (rows, columns) if the labels are its `pixel_names`."""
-    found = [] if labels is None else [_PIXEL_NAME.fullmatch(str(n)) for n in labels]
-    if not found or not all(found):
-        return None
-    rows, columns = (1 + max(int(m[i]) for m in found if m) for i in (1, 2))
-    return (rows, columns) if 2 * rows * columns == len(found) else None
-
-
-def passes_for_square(shape: tuple[int, int]) -> bool:
-    """Tell whether a field is not square, but has as many pixels as one that is."""
-    return shape[0] != shape[1] and math.isqrt(n := math.prod(shape)) ** 2 == n
-
-
-def in_pixel_order(X: Any, *, keeps_shape: bool = False) -> Any:
-    """Put the columns of flow in order, if it is a table that has `pixel_names`.
-
-    A field that `passes_for_square` is refused, unless the caller `keeps_shape`.
-    """
-    labels = column_labels(X)
-    if labels is None:
-        return X
-    shape = named_shape(labels)
-    if shape and passes_for_square(shape) and not keeps_shape:
-        raise ValueError(
-            f"X holds fields of {shape[0]} × {shape[1]} pixels, which would be taken "
-            "for square ones here. Make them square, or a row or a column larger."
-        )
-    names = pixel_names(shape or math.isqrt(len(labels) // 2))
-    return match_columns(X, names, "X") if labels.isin(names).any() else X
-
-
-def with_fitted_names(model: Any, rows: Any) -> Any:
-    """Return an array of flow as a table in the model's order, if it learned names."""
-    names = getattr(model, "feature_names_in_", ())
-    if not isinstance(rows, np.ndarray) or rows.shape[1:] != (len(names),):
-        return rows
-    shape = named_shape(names)
-    return pd.DataFrame(rows, columns=pixel_names(shape) if shape else names)[names]
-
-
-def check_columns(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:
-    """Record the columns of `X` or, unless `reset`, return it in the recorded order.
-
-    Names that are strings follow scikit-learn's rule, which refuses another order.
-    It ignores other labels, such as the numbers of units, so those are matched here.
-    """
-    if reset:
-        estimator._column_labels = column_labels(X)
-    elif not hasattr(estimator, "feature_names_in_"):
-        X = match_columns(X, getattr(estimator, "_column_labels", None), "X")
-    return validate_data(estimator, X, reset=reset, skip_check_array=True)
-
-
-def check_features(
-    estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any
-) -> np.ndarray:
-    """Do what `validate_data` does, through `check_columns` and `check_numeric`."""
-    if column_labels(X) is not None:
-        X = check_columns(estimator, X, reset=reset)
-        return check_numeric(X, "X", estimator=estimator, **options)
-    X = check_numeric(X, "X", estimator=estimator, **options)
-    return check_columns(estimator, X, reset=reset)

@@ -9,7 +9,8 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from rofl_sk._arrays import FLOATS, as_array, check_numeric, with_fitted_names
+from rofl_sk._arrays import FLOATS, as_array, check_numeric
+from rofl_sk._fields.names import with_fitted_names
 
 _TRIAL_ARGUMENTS = ("trial", "groups")
 

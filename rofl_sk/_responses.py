@@ -5,14 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rofl_sk._arrays import (
-    check_numeric,
-    check_same_rows,
-    in_pixel_order,
-    match_columns,
-    target_labels,
-)
+from rofl_sk._arrays import check_numeric, check_same_rows
+from rofl_sk._fields.names import in_pixel_order
 from rofl_sk._moments import observed_mean
+from rofl_sk._tables import match_columns, target_labels
 
 
 def read_responses(values: Any, name: str) -> np.ndarray:

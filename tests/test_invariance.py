@@ -26,7 +26,7 @@ from sklearn.decomposition import PCA
 
 import rofl_sk
 from rofl_sk import baselines, benchmark, datasets, flow, gsm, metrics, plotting, vae
-from rofl_sk._arrays import pixel_names
+from rofl_sk._fields.names import pixel_names
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # tiny fits do not converge
 

@@ -14,19 +14,13 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.estimator_checks import check_estimator
 
-from rofl_sk._arrays import (
-    as_array,
-    as_labels,
-    check_features,
-    check_numeric,
-    in_pixel_order,
-    match_columns,
-    pixel_names,
-)
+from rofl_sk._arrays import as_array, as_labels, check_numeric
+from rofl_sk._fields.names import in_pixel_order, pixel_names
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._memory import _control_group_limits
 from rofl_sk._paths import write_atomically
 from rofl_sk._reporting import progress, warn
+from rofl_sk._tables import check_features, match_columns
 from rofl_sk._validation import (
     PlainParamsMixin,
     check_number,

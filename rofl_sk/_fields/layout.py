@@ -8,15 +8,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from rofl_sk._angles import check_fov
-from rofl_sk._arrays import (
-    as_array,
-    check_numeric,
-    column_labels,
-    in_pixel_order,
-    named_shape,
-    passes_for_square,
-)
+from rofl_sk._arrays import as_array, check_numeric
+from rofl_sk._fields.names import in_pixel_order, named_shape, passes_for_square
 from rofl_sk._reporting import warn
+from rofl_sk._tables import column_labels
 from rofl_sk._validation import (
     check_number,
     check_option,

@@ -10,8 +10,9 @@ from sklearn.base import (
 )
 from sklearn.utils import Tags
 
-from rofl_sk._arrays import check_features, column_labels, in_pixel_order
 from rofl_sk._fields.layout import as_fields, read_flow
+from rofl_sk._fields.names import in_pixel_order
+from rofl_sk._tables import check_features, column_labels
 from rofl_sk._validation import PlainParamsMixin
 
 

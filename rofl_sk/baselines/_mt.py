@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import named_shape
+from rofl_sk._fields.names import named_shape
 from rofl_sk._fields.units import warn_if_rescaled
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._memory import allocate

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rofl_sk._arrays import as_array, column_labels, match_columns, named_shape
+from rofl_sk._arrays import as_array
+from rofl_sk._fields.names import named_shape
 from rofl_sk._models import latents_of
+from rofl_sk._tables import column_labels, match_columns
 from rofl_sk.datasets import Recording
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rofl_sk._arrays import as_array, column_names
+from rofl_sk._arrays import as_array
 from rofl_sk._responses import check_responses, check_stimulus
+from rofl_sk._tables import column_names
 from rofl_sk._trials import check_groups
 from rofl_sk._validation import check_number, check_option, plain_arguments
 from rofl_sk.benchmark._evaluate import rank

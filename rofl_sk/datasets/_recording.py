@@ -6,15 +6,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rofl_sk._arrays import (
-    as_array,
-    as_labels,
-    check_numeric,
-    column_names,
-    list_names,
-)
+from rofl_sk._arrays import as_array, as_labels, check_numeric, list_names
 from rofl_sk._reporting import warn
 from rofl_sk._responses import check_stimulus, read_responses
+from rofl_sk._tables import column_names
 from rofl_sk._validation import check_number
 from rofl_sk.datasets._binning import (
     Bins,

@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import pixel_names
 from rofl_sk._fields.dense import fill_unknown, iter_frames, split_known
 from rofl_sk._fields.layout import MAX_SIZE, check_scale
+from rofl_sk._fields.names import pixel_names
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._memory import check_memory
 from rofl_sk._reporting import warn

@@ -213,7 +213,7 @@ def write_dot_movie(
     """
     av, target = import_optional("av", "video"), _check_path(path)
     is_one = isinstance(flow, np.ndarray) and flow.ndim == 3 and len(flow) == 2
-    fields = check_fields([flow] if is_one else flow, square=False)
+    fields = check_fields(np.asanyarray(flow)[None] if is_one else flow, square=False)
     warn_of_units(fields)
     positive = {
         "pixels_per_degree": pixels_per_degree,

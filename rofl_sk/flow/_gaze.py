@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import gen_batches
 
-from rofl_sk._arrays import as_array, column_labels, list_names
+from rofl_sk._arrays import as_array, list_names
 from rofl_sk._fields.window import Motion, Window
 from rofl_sk._memory import allocate
 from rofl_sk._reporting import warn
+from rofl_sk._tables import column_labels
 
 _FASTEST_EYE = 1500  # deg/s: a monkey's saccades peak at about 1000
 _CHUNK_CELLS = 2**16

@@ -12,16 +12,12 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Bunch, Tags, check_random_state, gen_batches
 
 from rofl_sk._angles import check_fov
-from rofl_sk._arrays import (
-    check_columns,
-    check_numeric,
-    column_labels,
-    match_columns,
-    pixel_names,
-)
+from rofl_sk._arrays import check_numeric
 from rofl_sk._fields.layout import MAX_SIZE
+from rofl_sk._fields.names import pixel_names
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._memory import allocate, check_out
+from rofl_sk._tables import check_columns, column_labels, match_columns
 from rofl_sk._validation import (
     PlainParamsMixin,
     check_number,

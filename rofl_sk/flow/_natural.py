@@ -10,9 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch, Tags, check_random_state, gen_batches
 
 from rofl_sk._angles import check_fov
-from rofl_sk._arrays import as_array, pixel_names
+from rofl_sk._arrays import as_array
 from rofl_sk._fields.dense import fill_unknown
 from rofl_sk._fields.layout import MAX_SIZE
+from rofl_sk._fields.names import pixel_names
 from rofl_sk._memory import allocate, check_memory, check_out
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option
 from rofl_sk.flow._natural_scenes import (

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils import gen_batches
 
 from rofl_sk._angles import warn_if_radians
-from rofl_sk._arrays import as_array, named_shape
+from rofl_sk._arrays import as_array
 from rofl_sk._fields.layout import Size, check_fields, field_size
+from rofl_sk._fields.names import named_shape
 from rofl_sk._fields.units import RADIANS_PER_DEGREE, RESCALED
 from rofl_sk._models import respond
 from rofl_sk._reporting import warn

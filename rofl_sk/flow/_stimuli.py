@@ -12,12 +12,6 @@ from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._angles import warn_if_radians
-from rofl_sk._arrays import (
-    check_features,
-    column_labels,
-    match_columns,
-    pixel_names,
-)
 from rofl_sk._fields.geometry import flow_basis, retinal_rays
 from rofl_sk._fields.hyperflow import HYPERFLOW_COLUMNS, hyperflow
 from rofl_sk._fields.layout import (
@@ -27,10 +21,12 @@ from rofl_sk._fields.layout import (
     check_scale,
     warn_if_passes_for_square,
 )
+from rofl_sk._fields.names import pixel_names
 from rofl_sk._fields.units import LARGEST_COMPONENT, RESCALED, looks_rescaled
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._memory import allocate
 from rofl_sk._reporting import warn
+from rofl_sk._tables import check_features, column_labels, match_columns
 from rofl_sk._validation import PlainParamsMixin, check_number
 
 _CHUNK_PIXELS = 2**17

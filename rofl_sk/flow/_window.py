@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
-from rofl_sk._arrays import pixel_names
 from rofl_sk._fields.dense import iter_frames
 from rofl_sk._fields.layout import (
     Size,
@@ -16,6 +15,7 @@ from rofl_sk._fields.layout import (
     check_origin,
     warn_if_passes_for_square,
 )
+from rofl_sk._fields.names import pixel_names
 from rofl_sk._fields.window import Motion, Window
 from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rofl_sk._arrays import as_array, column_labels, list_names, match_columns
+from rofl_sk._arrays import as_array, list_names
 from rofl_sk._reporting import warn
+from rofl_sk._tables import column_labels, match_columns
 
 _AXES = ["x", "y"]
 

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import check_columns, check_numeric, column_labels, match_columns
+from rofl_sk._arrays import check_numeric
 from rofl_sk._center_surround import (
     ORIENTATIONS,
     POSITIONS,
@@ -21,6 +21,7 @@ from rofl_sk._fitting import atomic_fit
 from rofl_sk._images.checks import check_image, check_range
 from rofl_sk._images.color import to_luminance
 from rofl_sk._memory import check_memory
+from rofl_sk._tables import check_columns, column_labels, match_columns
 from rofl_sk._validation import PlainParamsMixin, check_number
 
 FILTER_DIAMETER = 9

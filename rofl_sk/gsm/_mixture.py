@@ -13,9 +13,10 @@ from sklearn.base import (
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import FLOATS, check_features, column_labels, match_columns
+from rofl_sk._arrays import FLOATS
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._memory import check_memory
+from rofl_sk._tables import check_features, column_labels, match_columns
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option
 from rofl_sk.gsm._distribution import (
     Inference,

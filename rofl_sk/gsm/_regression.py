@@ -13,16 +13,11 @@ from sklearn.metrics import d2_tweedie_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import (
-    check_numeric,
-    column_labels,
-    column_names,
-    list_names,
-    match_columns,
-)
+from rofl_sk._arrays import check_numeric, list_names
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._images.checks import check_range
 from rofl_sk._reporting import patient_progress, warn_undefined
+from rofl_sk._tables import column_labels, column_names, match_columns
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option
 from rofl_sk.gsm._counts import (
     Tuning,

@@ -10,17 +10,12 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import (
-    check_features,
-    column_names,
-    list_names,
-    match_columns,
-    target_labels,
-)
+from rofl_sk._arrays import list_names
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._memory import check_memory
 from rofl_sk._reporting import patient_progress, warn_undefined
 from rofl_sk._responses import check_responses
+from rofl_sk._tables import check_features, column_names, match_columns, target_labels
 from rofl_sk._validation import PlainParamsMixin, check_option
 from rofl_sk.gsm._size_curves import (
     FAMILIES,

@@ -14,17 +14,9 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import (
-    FLOATS,
-    as_array,
-    check_features,
-    check_numeric,
-    check_same_rows,
-    column_names,
-    list_names,
-    target_labels,
-)
+from rofl_sk._arrays import FLOATS, as_array, check_numeric, check_same_rows, list_names
 from rofl_sk._models import ReadOutMixin
+from rofl_sk._tables import check_features, column_names, target_labels
 from rofl_sk._validation import PlainParamsMixin
 
 

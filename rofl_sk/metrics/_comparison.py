@@ -9,10 +9,11 @@ import pandas as pd
 from scipy import stats
 from sklearn.utils import check_random_state
 
-from rofl_sk._arrays import as_array, list_names, match_columns
+from rofl_sk._arrays import as_array, list_names
 from rofl_sk._memory import check_memory
 from rofl_sk._moments import divide
 from rofl_sk._reporting import warn_undefined
+from rofl_sk._tables import match_columns
 from rofl_sk._validation import check_number, plain_arguments
 from rofl_sk.metrics._alignment_result import BrainAlignmentResult
 from rofl_sk.metrics._dci_result import SCORES, DCIResult

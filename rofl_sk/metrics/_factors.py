@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rofl_sk._arrays import as_array, as_labels, column_names, list_names, target_labels
+from rofl_sk._arrays import as_array, as_labels, list_names
+from rofl_sk._tables import column_names, target_labels
 
 Categories = dict[int, pd.Index]
 """The classes of each categorical factor, under the position of its column."""

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import gaussian_filter
 
-from rofl_sk._arrays import check_numeric, column_labels, list_names
+from rofl_sk._arrays import check_numeric, list_names
 from rofl_sk._reporting import warn, warn_undefined
+from rofl_sk._tables import column_labels
 from rofl_sk._validation import check_number, check_option, plain
 
 _SCORES = ["auc", "shuffled_auc", "nss", "cc"]

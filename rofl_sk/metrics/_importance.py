@@ -4,13 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
-from rofl_sk._arrays import (
-    FLOATS,
-    check_numeric,
-    check_same_rows,
-    column_labels,
-    match_columns,
-)
+from rofl_sk._arrays import FLOATS, check_numeric, check_same_rows
 from rofl_sk._moments import (
     column_means,
     divide,
@@ -18,6 +12,7 @@ from rofl_sk._moments import (
     observed_variance,
     read_out,
 )
+from rofl_sk._tables import column_labels, match_columns
 
 
 def exact_importances(X: ArrayLike, y: ArrayLike, coef: ArrayLike) -> np.ndarray:

@@ -9,16 +9,11 @@ from numpy.typing import ArrayLike
 from scipy.special import entr
 from sklearn.feature_selection import mutual_info_classif, mutual_info_regression
 
-from rofl_sk._arrays import (
-    FLOATS,
-    check_numeric,
-    check_same_rows,
-    column_names,
-    list_names,
-)
+from rofl_sk._arrays import FLOATS, check_numeric, check_same_rows, list_names
 from rofl_sk._memory import check_memory
 from rofl_sk._moments import divide
 from rofl_sk._reporting import progress, warn_undefined
+from rofl_sk._tables import column_names
 from rofl_sk._validation import check_number, check_option, plain_arguments
 from rofl_sk.metrics._factors import Categories, find_categories, with_codes
 

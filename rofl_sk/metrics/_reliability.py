@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rofl_sk._arrays import column_names, list_names
+from rofl_sk._arrays import list_names
 from rofl_sk._held_out import Pool, Showings, ceiling_of
 from rofl_sk._reporting import warn_undefined
 from rofl_sk._responses import read_responses
+from rofl_sk._tables import column_names
 
 
 def ceiling_and_reasons(

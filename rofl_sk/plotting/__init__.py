@@ -16,7 +16,7 @@ from rofl_sk.plotting._gsm import (
     plot_saliency,
     plot_surround_tuning,
 )
-from rofl_sk.plotting._neuron import plot_neuron
+from rofl_sk.plotting._neuron import plot_neuron, plot_predicted_responses
 from rofl_sk.plotting._ranking import (
     plot_comparison,
     plot_kernels,
@@ -26,11 +26,10 @@ from rofl_sk.plotting._ranking import (
 from rofl_sk.plotting._scores import (
     plot_importances,
     plot_mutual_information,
-    plot_predicted_responses,
     plot_r2,
-    plot_search_scores,
     plot_task_scores,
 )
+from rofl_sk.plotting._search import plot_search_scores
 
 __all__ = [
     "plot_bowtie",

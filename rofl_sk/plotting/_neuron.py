@@ -1,13 +1,17 @@
-"""One figure for a neuron."""
+"""Plots of one neuron: its receptive field and tuning, or its predicted response."""
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.ndimage import convolve1d
 
+from rofl_sk._arrays import as_array
 from rofl_sk._optional import import_optional
-from rofl_sk.plotting._axes import COLORS, add_legend
+from rofl_sk._tables import column_labels, match_columns
+from rofl_sk._validation import check_number, check_option
+from rofl_sk.plotting._axes import COLORS, add_legend, get_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -141,3 +145,76 @@ def plot_neuron(
         _note(kernel, "no lags, so no\ntemporal kernel")
         kernel.set_axis_off()
     return axes
+
+
+def plot_predicted_responses(
+    recorded: ArrayLike,
+    predicted: ArrayLike,
+    neuron: int = 0,
+    *,
+    kind: str = "trace",
+    bin_width: float | None = None,
+    unit: str = "spikes per bin",
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw one neuron's predicted response against its recorded one.
+
+    Parameters
+    ----------
+    recorded : array-like of shape (n_bins, n_neurons) or (n_bins,)
+        The responses, with NaN or a mask for missing bins.
+    predicted : array-like of the same shape
+        From :meth:`~rofl_sk.metrics.BrainAlignmentScorer.predict`.
+    neuron : int, default=0
+        The position of the column to draw.
+    kind : {"trace", "scatter"}, default="trace"
+        Both against time, or one against the other.
+    bin_width : float, default=None
+        In seconds. By default, time is counted in bins.
+    unit : str, default="spikes per bin"
+        The unit of the responses.
+    ax : matplotlib Axes, default=None
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes drawn on.
+
+    Examples
+    --------
+    >>> from rofl_sk.plotting import plot_predicted_responses
+    >>> ax = plot_predicted_responses([0, 3, 1], [0.4, 2.5, 1.2], bin_width=0.025)
+    >>> ax.get_xlabel()
+    'time (s)'
+    """
+    check_option(kind, "kind", ["trace", "scatter"])
+    labels, given = column_labels(recorded), column_labels(predicted)
+    if labels is not None and given is not None and set(labels) == set(given):
+        predicted = match_columns(predicted, labels, "predicted")
+    Y = as_array(recorded, "recorded", np.float64, missing=True)
+    P = as_array(predicted, "predicted", np.float64, missing=True)
+    if Y.shape != P.shape or Y.ndim not in (1, 2) or not Y.size:
+        raise ValueError(
+            "recorded and predicted must both have shape (n_bins, n_neurons); "
+            f"got {Y.shape} and {P.shape}."
+        )
+    check_number(neuron, "neuron", 0, Y[0].size - 1, integer=True)
+    if bin_width is not None:
+        bin_width = check_number(bin_width, "bin_width", 0, strict=True)
+    y, p = (values.reshape(len(Y), -1)[:, neuron] for values in (Y, P))
+
+    ax = get_axes(ax)
+    if kind == "scatter":
+        ax.scatter(p, y, s=12, color=COLORS[0], alpha=0.6, linewidths=0)
+        ax.axline((np.nanmean(p),) * 2, slope=1, color="grey", linewidth=0.8)
+        ax.set_xlabel(f"predicted ({unit})", parse_math=False)
+        ax.set_ylabel(f"recorded ({unit})", parse_math=False)
+        return ax
+    time = np.arange(len(y)) * (bin_width or 1)
+    lines = ax.plot(time, y, color="0.6", linewidth=1)
+    lines += ax.plot(time, p, color=COLORS[0])
+    add_legend(ax, lines, ["recorded", "predicted"])
+    ax.set_xlabel("time (s)" if bin_width else "time (bins)")
+    ax.set_ylabel(f"response ({unit})", parse_math=False)
+    return ax

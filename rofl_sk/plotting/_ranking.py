@@ -9,7 +9,7 @@ import pandas as pd
 from rofl_sk._arrays import list_names
 from rofl_sk._validation import check_option
 from rofl_sk.plotting._axes import COLORS, add_legend, get_axes
-from rofl_sk.plotting._scores import plot_predicted_responses
+from rofl_sk.plotting._neuron import plot_predicted_responses
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.model_selection import check_cv
 
-from rofl_sk._arrays import FLOATS, as_array, check_numeric, column_labels
+from rofl_sk._arrays import FLOATS, as_array, check_numeric
 from rofl_sk._memory import check_memory
 from rofl_sk._moments import (
     COLUMN_BATCH_VALUES,
@@ -18,6 +18,7 @@ from rofl_sk._moments import (
     row_space,
 )
 from rofl_sk._responses import check_counts, check_responses, mean_response
+from rofl_sk._tables import column_labels
 from rofl_sk._trials import (
     Folds,
     check_groups,

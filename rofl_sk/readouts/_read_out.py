@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rofl_sk._arrays import FLOATS, check_numeric, match_columns
+from rofl_sk._arrays import FLOATS, check_numeric
 from rofl_sk._lag_filters import apply_link, as_filters, filter_latents
 from rofl_sk._moments import column_batches, divide, read_out
+from rofl_sk._tables import match_columns
 from rofl_sk._trials import check_groups, shift_columns
 
 

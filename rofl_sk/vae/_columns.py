@@ -7,13 +7,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 
-from rofl_sk._arrays import (
-    check_columns,
-    column_labels,
-    in_pixel_order,
-    match_columns,
-    pixel_names,
-)
+from rofl_sk._fields.names import in_pixel_order, pixel_names
+from rofl_sk._tables import check_columns, column_labels, match_columns
 from rofl_sk._validation import check_number
 from rofl_sk.vae.training._data import as_rows, check_values
 

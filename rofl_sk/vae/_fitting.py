@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import check_columns, column_labels, in_pixel_order
+from rofl_sk._fields.names import in_pixel_order
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._pretrained import PretrainedMixin
 from rofl_sk._storage import labels_from_json
+from rofl_sk._tables import check_columns, column_labels
 from rofl_sk.vae._columns import in_fitted_order
 from rofl_sk.vae._settings import AutoencoderSettings
 from rofl_sk.vae.networks import find_family

@@ -11,7 +11,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.linear_model import Ridge
 
 from rofl_sk import BrainAlignmentScorer
-from rofl_sk._arrays import pixel_names
+from rofl_sk._fields.names import pixel_names
 from rofl_sk.benchmark import characterize_neurons, evaluate, profile_neuron
 from rofl_sk.benchmark._description import Grid, Motion, Parameters
 from rofl_sk.datasets import (

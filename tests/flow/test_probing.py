@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from rofl_sk import BrainAlignmentScorer, CNVAETransformer
-from rofl_sk._arrays import pixel_names
+from rofl_sk._fields.names import pixel_names
 from rofl_sk.baselines import MTPopulation
 from rofl_sk.benchmark import record_physiology
 from rofl_sk.flow import (

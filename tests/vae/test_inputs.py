@@ -15,7 +15,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
-from rofl_sk._arrays import pixel_names
+from rofl_sk._fields.names import pixel_names
 from rofl_sk.flow import HeadingFlow, UniformMotion
 from rofl_sk.vae import CNAETransformer
 

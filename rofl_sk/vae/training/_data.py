@@ -11,8 +11,9 @@ import torch
 from sklearn.utils import gen_batches
 from torch import Tensor
 
-from rofl_sk._arrays import check_numeric, in_pixel_order
+from rofl_sk._arrays import check_numeric
 from rofl_sk._fields.layout import field_size
+from rofl_sk._fields.names import in_pixel_order
 from rofl_sk.vae.networks._family import sample_shape
 
 MAX_SPEED = 1e12  # squares of larger values, summed, can overflow float32
