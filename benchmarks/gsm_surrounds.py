@@ -181,36 +181,33 @@ def simulate(folder, images, error, rng, n_neurons):
     return rng.poisson(0.5 + 9.5 * np.transpose(responses))
 
 
-def fields(folders, n_neurons=5):
+def fields(folders, n_neurons=8):
     """How often the true kind wins when the given receptive field is wrong."""
     images = sample_patches(folders[0], 2000, size=41, random_state=1)
     rng, truth, rows = np.random.default_rng(0), np.repeat(KINDS, n_neurons), []
     for error in "none", "place", "size", "period", "simple":
-        counts, winners, n_warned = (
-            simulate(folders[0], images, error, rng, n_neurons),
-            [],
-            0,
-        )
+        counts = simulate(folders[0], images, error, rng, n_neurons)
+        winners, n_warned = [], 0
         for column in counts.T:
             with warnings.catch_warnings(record=True, action="always") as caught:
-                winners.append(winner(images, column, False))
+                winners.extend(best_kinds(images, column, False))
             n_warned += any("small shift" in str(w.message) for w in caught)
         rows.append([error, str(np.sum(truth == winners)), str(n_warned)])
         if error == "none":
             rows[-1] += ["", ""]
             continue
-        wins = truth == [winner(images, column, True) for column in counts.T]
+        wins = truth == best_kinds(images, counts, True)
         by_kind = wins.reshape(len(KINDS), -1).sum(axis=1)
         rows[-1] += [str(wins.sum()), " / ".join(map(str, by_kind))]
     print(f"of {len(truth)} neurons")
     print_table(["error", "given", "warned", "fitted", " / ".join(KINDS)], rows)
 
 
-def winner(images, counts, fits_field):
+def best_kinds(images, counts, fits_field):
     table = score_surrounds(
         images, counts, pixels_per_degree=9, fit_receptive_field=fits_field, verbose=0
     )
-    return table["model"][table["bits_per_spike"].idxmax()]
+    return table["model"][table.groupby("neuron")["bits_per_spike"].idxmax()].tolist()
 
 
 def speed(folders):
@@ -219,11 +216,18 @@ def speed(folders):
     counts = simulate(folders[0], images, "none", np.random.default_rng(0), 25)
     given = {"pixels_per_degree": 9, "verbose": 0}
     regressor = V1Regressor(fit_receptive_field=True, **given)
+    rng = np.random.default_rng(1)
+    apart = simulate(folders[0], images, "place", rng, 5), rng.normal(0, 0.01, (20, 2))
     jobs = {
         "score_surrounds": lambda: score_surrounds(images, counts, **given),
         "V1Regressor, fitting the fields": lambda: regressor.fit(images, counts),
-        "score_surrounds, fitting 4 neurons' fields": lambda: score_surrounds(
-            images, counts[:, ::25], fit_receptive_field=True, **given
+        "score_surrounds, fitting the fields": lambda: score_surrounds(
+            images, counts, fit_receptive_field=True, **given
+        ),
+        "the same for 20 neurons, each with its own misplaced field": lambda: (
+            score_surrounds(
+                images, apart[0], origin=apart[1], fit_receptive_field=True, **given
+            )
         ),
     }
     for name, job in jobs.items():

@@ -23,7 +23,7 @@ from rofl_sk.gsm import V1Regressor
 from rofl_sk.gsm._counts import pool_counts
 from rofl_sk.gsm._field_search import best_if_misplaced
 from rofl_sk.gsm._field_view import FieldView
-from rofl_sk.gsm._regression import Batch
+from rofl_sk.gsm._regression import Batch, fit_batches
 
 _SCORES = ["r", "bits_per_spike", "noise_ceiling", "normalized_r"]
 _ENOUGH = 10  # misjudged neurons, after which the search for more stops
@@ -45,18 +45,24 @@ def _check_cv(cv: Any, n_images: int) -> Any:
     return folds
 
 
-def _score_batch(batch: Batch, Y: np.ndarray, cv: Any, doubts: bool) -> pd.DataFrame:
-    """Run some neurons' counts (n_repeats, n_images, n_neurons) through the loop."""
+def _score_batch(
+    batch: Batch, Y: np.ndarray, cv: Any, doubts: bool
+) -> list[pd.DataFrame]:
+    """Score each model on some neurons' counts (n_repeats, n_images, n_neurons)."""
     experiment = Experiment.of(Recording(batch.patches, Y[0], bin_width=None), Y)
-    table = pd.DataFrame(np.nan, batch.neurons, _SCORES if len(Y) > 1 else _SCORES[:2])
+    blank = pd.DataFrame(np.nan, batch.neurons, _SCORES if len(Y) > 1 else _SCORES[:2])
+    tables = [blank] * len(batch.read_outs)
     with suppress(UnscorableError):
         plan = Plan(experiment, cv, None, 0)
         if doubts:
             warn_of_design(plan)
-        run = cross_validate(plan, batch.read_out, batch.features)
-        scores = score_runs(plan, {0: run})[0]
-        table = table.assign(**{name: scores[name].values for name in table})
-    return table
+        runs = [cross_validate(plan, *read_out) for read_out in batch.read_outs]
+        scores = score_runs(plan, dict(enumerate(runs)))
+        tables = [
+            blank.assign(**{name: own[name].values for name in blank})
+            for own in scores.values()
+        ]
+    return tables
 
 
 def _describe(regressor: V1Regressor) -> dict[str, np.ndarray]:
@@ -137,7 +143,7 @@ def score_surrounds(
         time, or leaves out one image at a time if there are 30 or fewer.
     fit_receptive_field : bool, default=False
         Whether each fold's fit also finds the field's place, diameter, period and phase
-        sensitivity, which takes seconds a neuron. A wrong field can name the wrong
+        sensitivity, in about a second a neuron. A wrong field can name the wrong
         surround, so without this there is a warning if a better one changes the winner.
     verbose : int, default=1
         Whether to show a progress bar.
@@ -183,16 +189,17 @@ def score_surrounds(
     for regressor in regressors:
         pixels, Y = regressor._prepare(images, counts)
     names = regressors[0]._names().to_flat_index()
-    tables: list[pd.DataFrame] = []
-    with progress(None, "Fits", verbose, total=len(models) * len(names)) as bar:
-        for name, regressor in zip(models, regressors, strict=True):
-            parts: list[pd.DataFrame] = []
-            for batch in regressor._fit_batches(pixels, Y):
-                is_first = not (tables or parts)
-                parts.append(_score_batch(batch, Y[..., batch.neurons], cv, is_first))
-                bar.update(len(batch.neurons))
-            head = pd.DataFrame({"model": [name] * len(names), "neuron": names})
-            tables.append(head.join(pd.concat(parts)).assign(**_describe(regressor)))
+    parts: list[list[pd.DataFrame]] = []
+    with progress(None, "Neurons", verbose, total=len(names)) as bar:
+        for batch in fit_batches(regressors, pixels, Y):
+            parts.append(_score_batch(batch, Y[..., batch.neurons], cv, not parts))
+            bar.update(len(batch.neurons))
+    tables = [
+        pd.DataFrame({"model": [name] * len(names), "neuron": names})
+        .join(pd.concat(own))
+        .assign(**_describe(regressor))
+        for name, regressor, *own in zip(models, regressors, *parts, strict=True)
+    ]
     if len(models) > 1 and not fit_receptive_field:
         bits = np.array([table["bits_per_spike"] for table in tables])
         verdicts = _misjudged(regressors, pixels, Y, bits)

@@ -1,24 +1,30 @@
 """The receptive field and the phase sensitivity that best explain a neuron's counts."""
 
+import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import least_squares, nnls
+from scipy.optimize import nnls
 from scipy.special import kl_div
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from rofl_sk.gsm._counts import LEAST_BASELINE, Counts
-from rofl_sk.gsm._field_view import MAX_SHIFT, MAX_ZOOM, FieldView
+from rofl_sk.gsm._field_view import (
+    MAX_SHIFT,
+    MAX_ZOOM,
+    SPACING,
+    STRETCH_STEP,
+    FieldView,
+)
 
-# Changes of the geometry, and then of the phase, that matter about equally.
-_UNITS = np.array([1, 1, 0.15, 0.15, 10, 1])
-_DIFFERENCE = 0.02  # of those: well above the rounding of single precision
 _LONGEST = 2.3  # wavelength, over the model's
 _SOFTENING = 0.05  # of the mean count; added to counts and rates, so that weights exist
 _CLEAR = 30  # a fall in scaled deviance that eight more numbers rarely give by chance
-_N_STARTS, _N_PHASES, _N_REWEIGHTS, _MAX_STEPS = 3, 12, 3, 25
+_NEAR, _FAR = 0.75, 2.0  # in spacings: how far a node serves, and the longest step
+_ENOUGH = 0.5  # a fall in scaled deviance that is not worth another move
+_DAMPING = 0.003  # of a step, as a share of the geometry's mean curvature
+_N_STARTS, _N_PHASES, _N_REWEIGHTS, _MAX_MOVES = 3, 4, 2, 20
 
 
 class Cell(NamedTuple):
@@ -31,7 +37,7 @@ class Cell(NamedTuple):
 
     def predict(self, view: FieldView) -> np.ndarray:
         """Return the mean count for each image."""
-        return self.weights @ _terms(view.estimates(*self.geometry), self.phase)
+        return self.weights @ _terms(view.estimates(self.geometry), self.phase)
 
     @property
     def gain(self) -> float:
@@ -62,27 +68,29 @@ class _Problem:
         self.view, self.seen = view, np.flatnonzero(counts.repeats)
         self.means, self.repeats = (part[self.seen] for part in counts)
         self.level = np.average(self.means, weights=self.repeats)
-        self._estimates = lru_cache(2)(view.estimates)
+        self.soft = _SOFTENING * self.level
+        wavelength = view.model.filters.wavelength
+        shortest = (2 + (wavelength - 2) / 3) / wavelength  # stripes need 2 pixels
+        self.high = np.r_[MAX_SHIFT, MAX_SHIFT, np.log([MAX_ZOOM, _LONGEST]), np.inf]
+        self.low = np.r_[-self.high[:3], np.log(shortest), -np.inf]
 
-    def solve(
-        self, geometry: np.ndarray, phase: float | None
-    ) -> tuple[Cell, np.ndarray]:
-        """Fit the weights, and return the cell and its deviance residuals.
-
-        With no `phase`, it is a complex cell.
-        """
-        terms = _terms(self._estimates(*geometry)[self.seen], phase or 0.0)
-        terms[2:] *= phase is not None
-        floor, soft = LEAST_BASELINE * self.level, _SOFTENING * self.level
-        rates = np.full(len(self.seen), self.level)
+    def _weigh(self, terms: np.ndarray) -> np.ndarray:
+        """Return the terms' weights, by reweighted least squares."""
+        floor, rates = LEAST_BASELINE * self.level, self.level
         for _ in range(_N_REWEIGHTS):
-            roots = np.sqrt(self.repeats / (rates + soft))
+            roots = np.sqrt(self.repeats / (rates + self.soft))
             weights = nnls((terms * roots).T, (self.means - floor) * roots)[0]
             weights[0] += floor
             rates = weights @ terms
-        deviances = 2 * self.repeats * kl_div(self.means + soft, rates + soft).clip(0)
-        cell = Cell(geometry, phase or 0.0, weights, deviances.sum())
-        return cell, np.sign(self.means - rates) * np.sqrt(deviances)
+        return weights
+
+    def solve(self, geometry: np.ndarray, phase: float | None) -> Cell:
+        """Fit the weights. With no `phase`, it is a complex cell."""
+        terms = _terms(self.view.estimates(geometry)[self.seen], phase or 0.0)
+        terms[2:] *= phase is not None
+        weights = self._weigh(terms)
+        misfits = kl_div(self.means + self.soft, weights @ terms + self.soft).clip(0)
+        return Cell(geometry, phase or 0.0, weights, 2 * self.repeats @ misfits)
 
     def start(self, *geometries: np.ndarray) -> Cell:
         """Return the best of `geometries` and the survey's best, at its best phase."""
@@ -91,43 +99,72 @@ class _Problem:
         departures = (self.means - self.means.mean()).astype(np.float32)
         fits = rough @ departures / (np.linalg.norm(rough, axis=1) + 1e-30)
         candidates = [*geometries, *grid[np.argsort(-fits)[:_N_STARTS]]]
-        best = _best([self.solve(geometry, None)[0] for geometry in candidates])
+        best = _best([self.solve(geometry, None) for geometry in candidates])
         phases = np.arange(_N_PHASES) * np.pi / _N_PHASES
-        return _best([self.solve(best.geometry, phase)[0] for phase in phases])
+        return _best([self.solve(best.geometry, phase) for phase in phases])
 
-    def refine(self, start: Cell) -> Cell:
-        """Descend from a cell by Gauss-Newton steps."""
-        wavelength, origin = self.view.model.filters.wavelength, start.geometry
-        shortest = (2 + (wavelength - 2) / 3) / wavelength  # stripes need 2 pixels
-        high = np.array([MAX_SHIFT, MAX_SHIFT, *np.log([MAX_ZOOM, _LONGEST]), np.inf])
-        low = np.r_[-high[:3], np.log(shortest), -np.inf]
-        origin = origin.clip(low + 1e-6, high - 1e-6)
-        across = np.cos(np.radians(origin[4])), np.sin(np.radians(origin[4]))
-        frequency = 2 * np.pi / wavelength / np.exp(origin[2] + origin[3])
+    def refine(self, cell: Cell) -> Cell:
+        """Descend from a cell, with the slopes of a node nearby."""
+        node = self._nearest_node(cell.geometry)
+        for _ in range(_MAX_MOVES):
+            if _is_far(cell.geometry, node):
+                node = self._nearest_node(cell.geometry)
+            aim, phase, promised = self._aim(cell, node)
+            enough = _ENOUGH * cell.deviance / len(self.seen)
+            if promised <= enough:
+                break
+            places = [aim, (aim + cell.geometry) / 2]
+            if _is_far(aim, cell.geometry):
+                places.insert(0, self._nearest_node(aim))  # other folds come here too
+            turns = self.view.phase_slopes(cell.geometry)
+            for place in places:
+                excess = math.remainder(place[3], STRETCH_STEP)
+                place[2:4] += excess, -excess  # the period stays
+                found = self.solve(place, phase + turns @ (place - cell.geometry))
+                if found.deviance < cell.deviance - enough:
+                    break
+            else:
+                break
+            cell = found
+        return cell
 
-        def solve(step: np.ndarray) -> tuple[Cell, np.ndarray]:
-            change = step * _UNITS
-            # The stripes stay in place as the field moves, which removes a ridge.
-            phase = start.phase + change[5] + frequency * (change[:2] @ across)
-            return self.solve(origin + change[:5], phase)
+    def _nearest_node(self, geometry: np.ndarray) -> np.ndarray:
+        low, high = np.ceil(self.low / SPACING), np.floor(self.high / SPACING)
+        return SPACING * (geometry / SPACING).round().clip(low, high)
 
-        def jacobian(step: np.ndarray) -> np.ndarray:
-            here, columns = solve(step)[1], []
-            for move in np.eye(len(step))[::-1]:  # first, those that keep the patches
-                columns.append(solve(step + _DIFFERENCE * move)[1] - here)
-            return np.transpose(columns[::-1]) / _DIFFERENCE
+    def _aim(self, cell: Cell, node: np.ndarray) -> tuple[np.ndarray, float, float]:
+        """Take a Gauss-Newton step, as if the estimates were linear in the geometry.
 
-        found = least_squares(
-            lambda step: solve(step)[1],
-            np.zeros(len(_UNITS)),
-            jacobian,
-            (np.c_[[low - origin, high - origin], [-np.inf, np.inf]]) / _UNITS,
-            ftol=0.5 / len(self.seen),  # about half a unit of deviance
-            xtol=1e-3,
-            gtol=None,
-            max_nfev=_MAX_STEPS,
+        Return the geometry, the phase where `cell` is, and the fall in deviance.
+        """
+        estimates, weights = self.view.estimates(cell.geometry)[self.seen], cell.weights
+        turn = self.view.phase_slopes(node) @ (cell.geometry - node)
+        slopes = self.view.slopes(node)[:, self.seen] * np.exp(1j * turn)
+        terms = _terms(estimates, cell.phase)
+        rates = weights @ terms
+        # The rate changes by the real part of this times the estimate's change.
+        pull = weights[1] * np.exp(-1j * np.angle(estimates))
+        pull += weights[2:] * (1, -1) @ (terms[2:] > 0) * np.exp(-1j * cell.phase)
+        columns = np.vstack(
+            [(pull * slopes).real, (pull * estimates).imag, terms[weights > 0]]
         )
-        return solve(found.x)[0]
+        # A number at its bound stays there if it would leave.
+        precisions = self.repeats / (rates + self.soft)
+        descent = columns @ (precisions * (self.means - rates))
+        room = np.where(
+            descent[:5] > 0, self.high - cell.geometry, cell.geometry - self.low
+        )
+        columns[:5][room < STRETCH_STEP] = descent[:5][room < STRETCH_STEP] = 0
+        curvature = columns * precisions @ columns.T
+        curvature[:6, :6] += _DAMPING * np.diag(curvature)[:5].mean() * np.eye(6)
+        step = np.linalg.lstsq(curvature, descent)[0]
+        step /= max(1, abs(step[:5]).max() / _FAR)
+        aim = (cell.geometry + step[:5] * SPACING).clip(self.low, self.high)
+        return aim, cell.phase + step[5], step @ descent
+
+
+def _is_far(geometry: np.ndarray, other: np.ndarray) -> bool:
+    return bool((abs(geometry - other) > _NEAR * SPACING).any())
 
 
 def _best(cells: list[Cell]) -> Cell:
@@ -153,13 +190,13 @@ def best_if_misplaced(
     """
     problem, given = _Problem(views[winner], counts), np.r_[np.zeros(4), orientation]
     found = problem.refine(problem.start(given))
-    gain = problem.solve(given, None)[0].deviance - found.deviance
+    gain = problem.solve(given, None).deviance - found.deviance
     if gain <= _CLEAR * found.deviance / len(problem.seen):
         return winner
     deviances = np.full(len(views), found.deviance)
     for number in set(range(len(views))) - {winner}:
         rival = _Problem(views[number], counts)
-        cell = rival.solve(found.geometry, found.phase)[0]
+        cell = rival.solve(found.geometry, found.phase)
         is_close = 0 < cell.deviance - found.deviance < gain
         deviances[number] = (rival.refine(cell) if is_close else cell).deviance
     return int(deviances.argmin())

@@ -58,9 +58,12 @@ def make_kernels(
     across += distance * np.sin(np.radians(position - orientation))
     along -= distance * np.cos(np.radians(position - orientation))
     radius = np.hypot(across, along) / FILTER_DIAMETER
-    window = np.where(radius < 0.5, np.cos(np.pi * radius), 0)
-    phase = 2 * np.pi * across / wavelength
-    pairs = window * np.concatenate([np.cos(phase), np.sin(phase)][:n_phases], axis=1)
+    inside, phase = radius < 0.5, 2 * np.pi * across / wavelength
+    window, *waves = np.zeros((3, *radius.shape))
+    np.cos(np.pi * radius, out=window, where=inside)
+    np.cos(phase, out=waves[0], where=inside)
+    np.sin(phase, out=waves[1], where=inside)
+    pairs = window * np.concatenate(waves[:n_phases], axis=1)
     pixels: dict[str, Any] = {"axis": (2, 3), "keepdims": True}
     pairs -= window * pairs.sum(**pixels) / window.sum(**pixels)
     return np.concatenate(pairs / np.linalg.norm(pairs, **pixels))

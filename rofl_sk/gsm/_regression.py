@@ -36,12 +36,11 @@ _OF_FIELDS = "_cells", "origin_", "diameter_", "period_", "phase_sensitivity_", 
 
 
 class Batch(NamedTuple):
-    """Neurons with one given field, and a read-out that fits them from `features`."""
+    """Neurons with one given field, and each model's read-out and its features."""
 
     neurons: np.ndarray
     patches: np.ndarray
-    features: np.ndarray
-    read_out: Any
+    read_outs: list[tuple[Any, np.ndarray]]
 
 
 class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -158,7 +157,7 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         images, counts = self._prepare(X, y)
         total = counts.shape[-1]
         with patient_progress(None, "Neurons", self.verbose, total=total) as bar:
-            for batch in self._fit_batches(images, counts):
+            for batch in fit_batches([self], images, counts):
                 bar.update(len(batch.neurons))
         if len(untuned := self._names()[np.isnan(self.orientation_)]):
             warn_undefined(
@@ -181,7 +180,8 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
                 rates.T[neurons] = [self._cells[n].predict(view) for n in neurons]
                 continue
             angles = np.nan_to_num(self.orientation_[neurons])
-            responses = model.respond_at(self._crop(images, field), angles)
+            patches = crop_field(images, field, model.filters.wavelength)[..., None]
+            responses = model.respond_at(patches, angles)
             rates[:, neurons] = (
                 self.baseline_[neurons] + self.gain_[neurons] * responses
             )
@@ -227,30 +227,6 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         )
         self._fields = scale * check_fields(self.origin, self.diameter, names)
         return images, counts
-
-    def _fit_batches(self, images: np.ndarray, counts: np.ndarray) -> Iterator[Batch]:
-        """Fit the neurons a few at a time, and yield what would cross-validate them."""
-        pooled, model = pool_counts(counts), self.model_._neuron_model()
-        angles = np.arange(self.n_orientations) * 180 / self.n_orientations
-        fits: list[Any] = [None] * len(self._fields)
-        for neurons, field in self._by_field():
-            patches = self._crop(images, field)
-            if self.fit_receptive_field:
-                view = FieldView(images, field, model)
-                read_out = CellReadOut(view)
-                positions = np.arange(float(len(images)))[:, None]
-                for neuron in neurons:
-                    fits[neuron] = fit_cell(view, pooled.of(neuron))
-                    yield Batch(neuron[None], patches, positions, read_out)
-            else:
-                responses = model.respond_at(patches, angles)
-                for neuron in neurons:
-                    fits[neuron] = fit_tuning(responses, pooled.of(neuron))
-                yield Batch(neurons, patches, responses, TuningReadOut())
-        if self.fit_receptive_field:
-            self._store_cells(fits)
-        else:
-            self._store(fits, angles)
 
     def _store(self, tunings: list[Tuning], angles: np.ndarray) -> None:
         for name in _OF_FIELDS:
@@ -315,8 +291,39 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         for field in np.unique(self._fields, axis=0):
             yield np.flatnonzero((self._fields == field).all(axis=1)), field
 
-    def _crop(self, images: np.ndarray, field: np.ndarray) -> np.ndarray:
-        return crop_field(images, field, self.model_.filters_.wavelength)[..., None]
+
+def fit_batches(
+    regressors: Sequence[V1Regressor], images: np.ndarray, counts: np.ndarray
+) -> Iterator[Batch]:
+    """Fit prepared regressors that differ only in their model, a few neurons at a time.
+
+    They share the work on the images. Each batch is what would cross-validate it.
+    """
+    first, pooled = regressors[0], pool_counts(counts)
+    models = [regressor.model_._neuron_model() for regressor in regressors]
+    angles = np.arange(first.n_orientations) * 180 / first.n_orientations
+    shortest = min(model.filters.wavelength for model in models)
+    positions = np.arange(float(len(images)))[:, None]
+    fits: list[Any] = [None] * len(first._fields)
+    for neurons, field in first._by_field():
+        patches = crop_field(images, field, shortest)[..., None]
+        if first.fit_receptive_field:
+            shared = FieldView(images, field, models[0])
+            views = [shared.with_model(model) for model in models]
+            read_outs = [(CellReadOut(view), positions) for view in views]
+            for neuron in neurons:
+                fits[neuron] = [fit_cell(view, pooled.of(neuron)) for view in views]
+                yield Batch(neuron[None], patches, read_outs)
+        else:
+            responses = [model.respond_at(patches, angles) for model in models]
+            for neuron in neurons:
+                fits[neuron] = [fit_tuning(r, pooled.of(neuron)) for r in responses]
+            yield Batch(neurons, patches, [(TuningReadOut(), r) for r in responses])
+    for regressor, *own in zip(regressors, *fits, strict=True):
+        if first.fit_receptive_field:
+            regressor._store_cells(own)
+        else:
+            regressor._store(own, angles)
 
 
 def _fitted_model(model: Any) -> V1Transformer:

@@ -1,6 +1,6 @@
 """How a mixture's covariances depend on its filters' wavelength."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -30,6 +30,17 @@ def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
     return vectors * values**exponent @ vectors.T
 
 
+@lru_cache(maxsize=1024)
+def _expected_powers(
+    n_phases: int, wavelength: float, groups: tuple[tuple[int, ...], ...], power: float
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return a power of each group's covariance in photographs, and the variances."""
+    kernels = make_kernels(n_phases, wavelength, 0, max(map(max, groups)) + 1)
+    covariance = _expected_covariance(kernels, _PHOTOGRAPH)
+    powers = [_power(covariance[np.ix_(group, group)], power) for group in groups]
+    return powers, np.diag(covariance).copy()
+
+
 def retune(model: NeuronModel, wavelength: float) -> Parameters:
     """Approximate what the model would have learned with another wavelength.
 
@@ -39,13 +50,15 @@ def retune(model: NeuronModel, wavelength: float) -> Parameters:
     weights, covariances, noise = model.parameters
     if wavelength == model.filters.wavelength:
         return model.parameters
-    kernels = make_kernels(model.filters.n_phases, wavelength, 0, len(noise))
-    old = _expected_covariance(model.filters.kernels_[: len(noise)], _PHOTOGRAPH)
-    new = _expected_covariance(kernels, _PHOTOGRAPH)
-    blocks = [np.ix_(columns, columns) for columns in model.layout.columns]
-    maps = [_power(new[block], 0.5) @ _power(old[block], -0.5) for block in blocks]
+    filters, groups = (
+        model.filters,
+        tuple(tuple(c.tolist()) for c in model.layout.columns),
+    )
+    whiten, old = _expected_powers(filters.n_phases, filters.wavelength, groups, -0.5)
+    color, new = _expected_powers(filters.n_phases, wavelength, groups, 0.5)
+    maps = map(np.matmul, color, whiten)
     moved = [a @ matrix @ a.T for a, matrix in zip(maps, covariances, strict=True)]
-    return Parameters(weights, moved, noise * np.diag(new) / np.diag(old))
+    return Parameters(weights, moved, noise * new / old)
 
 
 def _correlations(covariance: np.ndarray) -> np.ndarray:

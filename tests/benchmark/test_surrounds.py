@@ -127,6 +127,15 @@ def test_the_field_is_fitted_without_the_test_images(misplaced):
     )
 
 
+def test_a_score_owes_nothing_to_other_neurons_or_models(misplaced):
+    """Searches share work, which must not carry one's counts into another's."""
+    images, counts = misplaced[0][:200], misplaced[1][:, :200, 0].T
+    settings = {"cv": 2, "fit_receptive_field": True}
+    together = score(images, counts, models=TWO, **settings).iloc[-1, 2:]
+    alone = score(images, counts[:, 1], **settings).iloc[0, 2:]
+    assert_allclose(together.astype(float), alone.astype(float), rtol=1e-9)
+
+
 @pytest.mark.filterwarnings("error")
 def test_noise_gives_no_field_a_score_or_a_warning(misplaced):
     images, counts = misplaced[0][:200], np.random.default_rng(0).poisson(3, (200, 6))
