@@ -1,4 +1,4 @@
-"""A neuron described by one place, direction and speed, and what that predicts.
+"""The *description* of a neuron: a parametric model of an MT cell.
 
 Motion in direction θ at log speed u excites a pixel by
 

@@ -1,4 +1,4 @@
-"""Least squares of a description and its temporal kernel, with their covariance."""
+"""Fit a parametric MT cell and its temporal kernel, and estimate their covariance."""
 
 from typing import NamedTuple
 

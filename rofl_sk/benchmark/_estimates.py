@@ -1,4 +1,4 @@
-"""From a fitted description to estimates, their intervals, and reasons for NaN."""
+"""Tuning estimates and their intervals from a fitted MT cell, or why there are none."""
 
 from dataclasses import dataclass
 from typing import Any

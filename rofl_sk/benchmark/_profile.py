@@ -1,4 +1,4 @@
-"""All that is known of one neuron: its field, its tuning curves and its kernel."""
+"""One neuron's receptive field, tuning curves and temporal kernel."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field

@@ -1,6 +1,6 @@
 """Which kind of surround explains a recorded V1 neuron."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
 from numbers import Integral
@@ -20,10 +20,6 @@ from rofl_sk.benchmark._loop import cross_validate
 from rofl_sk.benchmark._plan import Plan, UnscorableError
 from rofl_sk.datasets import Recording
 from rofl_sk.gsm import V1Regressor
-from rofl_sk.gsm._counts import pool_counts
-from rofl_sk.gsm._field_search import best_if_misplaced
-from rofl_sk.gsm._field_view import FieldView
-from rofl_sk.gsm._regression import Batch, fit_batches
 
 _SCORES = ["r", "bits_per_spike", "noise_ceiling", "normalized_r"]
 _ENOUGH = 10  # misjudged neurons, after which the search for more stops
@@ -46,17 +42,22 @@ def _check_cv(cv: Any, n_images: int) -> Any:
 
 
 def _score_batch(
-    batch: Batch, Y: np.ndarray, cv: Any, doubts: bool
+    neurons: np.ndarray,
+    patches: np.ndarray,
+    read_outs: list[tuple[Any, np.ndarray]],
+    Y: np.ndarray,
+    cv: Any,
+    doubts: bool,
 ) -> list[pd.DataFrame]:
     """Score each model on some neurons' counts (n_repeats, n_images, n_neurons)."""
-    experiment = Experiment.of(Recording(batch.patches, Y[0], bin_width=None), Y)
-    blank = pd.DataFrame(np.nan, batch.neurons, _SCORES if len(Y) > 1 else _SCORES[:2])
-    tables = [blank] * len(batch.read_outs)
+    experiment = Experiment.of(Recording(patches, Y[0], bin_width=None), Y)
+    blank = pd.DataFrame(np.nan, neurons, _SCORES if len(Y) > 1 else _SCORES[:2])
+    tables = [blank] * len(read_outs)
     with suppress(UnscorableError):
         plan = Plan(experiment, cv, None, 0)
         if doubts:
             warn_of_design(plan)
-        runs = [cross_validate(plan, *read_out) for read_out in batch.read_outs]
+        runs = [cross_validate(plan, *read_out) for read_out in read_outs]
         scores = score_runs(plan, dict(enumerate(runs)))
         tables = [
             blank.assign(**{name: own[name].values for name in blank})
@@ -72,27 +73,6 @@ def _describe(regressor: V1Regressor) -> dict[str, np.ndarray]:
         columns = dict(zip("xy", regressor.origin_.T, strict=True))
         names += ["diameter", "period", "phase_sensitivity"]
     return {name: getattr(regressor, f"{name}_") for name in names} | columns
-
-
-def _misjudged(
-    regressors: list[V1Regressor], images: np.ndarray, Y: np.ndarray, bits: np.ndarray
-) -> Iterator[tuple[int, bool]]:
-    """Yield each neuron, and whether a better field gives it another winner.
-
-    `bits` are the held-out scores, (n_models, n_neurons).
-    """
-    models, counts = [r.model_._neuron_model() for r in regressors], pool_counts(Y)
-    for neurons, field in regressors[0]._by_field():
-        view = FieldView(images, field, models[0])
-        views = [view.with_model(model) for model in models]
-        for neuron in neurons:
-            winner = int(np.argmax(np.nan_to_num(bits[:, neuron], nan=-np.inf)))
-            if np.isnan(bits[winner, neuron]):
-                yield neuron, False
-                continue
-            angle = np.nan_to_num(regressors[winner].orientation_)[neuron]
-            best = best_if_misplaced(views, counts.of(neuron), winner, angle)
-            yield neuron, best != winner
 
 
 def _warn_of_fields(verdicts: Iterable[tuple[int, bool]], names: pd.Index) -> None:
@@ -191,9 +171,15 @@ def score_surrounds(
     names = regressors[0]._names().to_flat_index()
     parts: list[list[pd.DataFrame]] = []
     with progress(None, "Neurons", verbose, total=len(names)) as bar:
-        for batch in fit_batches(regressors, pixels, Y):
-            parts.append(_score_batch(batch, Y[..., batch.neurons], cv, not parts))
-            bar.update(len(batch.neurons))
+        for neurons, patches, read_outs in V1Regressor._fit_batches(
+            regressors, pixels, Y
+        ):
+            parts.append(
+                _score_batch(
+                    neurons, patches, read_outs, Y[..., neurons], cv, not parts
+                )
+            )
+            bar.update(len(neurons))
     tables = [
         pd.DataFrame({"model": [name] * len(names), "neuron": names})
         .join(pd.concat(own))
@@ -202,7 +188,7 @@ def score_surrounds(
     ]
     if len(models) > 1 and not fit_receptive_field:
         bits = np.array([table["bits_per_spike"] for table in tables])
-        verdicts = _misjudged(regressors, pixels, Y, bits)
+        verdicts = V1Regressor._misjudged(regressors, pixels, Y, bits)
         with progress(verdicts, "Checking fields", verbose, total=len(names)) as bar:
             _warn_of_fields(bar, names)
     result = pd.concat(tables, ignore_index=True)

@@ -1,4 +1,4 @@
-"""Stimuli for the next experiment: the flow that drives a unit, or parts two models."""
+"""Stimulus synthesis: the flow that drives a unit most, or tells two models apart."""
 
 from collections.abc import Callable
 from functools import cached_property

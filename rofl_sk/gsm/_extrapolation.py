@@ -1,4 +1,4 @@
-"""A guess at where the ECM's iterates are heading."""
+"""SQUAREM extrapolation, which speeds up the ECM."""
 
 import numpy as np
 from scipy.special import softmax
@@ -33,7 +33,7 @@ def _exponentials(
 
 
 def extrapolate(path: list[Parameters], layout: Layout) -> Parameters:
-    """Guess where three successive iterates are heading (SQUAREM)."""
+    """Extrapolate from three successive iterates (SQUAREM)."""
     first, second, third = (_logarithms(parameters, layout) for parameters in path)
     steps = [b - a for a, b in zip(first, second, strict=True)]
     bends = [c - 2 * b + a for a, b, c in zip(first, second, third, strict=True)]

@@ -1,4 +1,4 @@
-"""Images as a model neuron sees them through any receptive field near a given one."""
+"""A model neuron's responses to images, for receptive fields near a given one."""
 
 import math
 from copy import copy

@@ -1,4 +1,4 @@
-"""The one model of four V1 neurons: filters, a mixture, and a surround's strength."""
+"""The computation of four model V1 neurons, from patches to responses."""
 
 from typing import NamedTuple
 
@@ -16,14 +16,18 @@ _N_NEURONS = len(ORIENTATIONS)
 
 
 class Activity(NamedTuple):
-    """What the four neurons make of some patches; each is (n_patches, 4)."""
+    """The four neurons' responses and co-assignment; each is (n_patches, 4)."""
 
     responses: np.ndarray
     coassignment: np.ndarray
 
 
 class NeuronModel(NamedTuple):
-    """Four neurons with one mixture over all the filters, or a turned copy each."""
+    """Four neurons that prefer 0°, 45°, 90° and 135°.
+
+    They share one mixture over all the filters, or each has a rotated copy of the
+    vertical neuron's mixture.
+    """
 
     filters: CenterSurroundFilters
     layout: Layout
@@ -95,7 +99,7 @@ class NeuronModel(NamedTuple):
         return responses
 
     def _weigh(self, rows: np.ndarray) -> np.ndarray:
-        """Scale the surround's outputs, which is to shrink its prior's spread."""
+        """Scale the surround's outputs, the same as narrowing their prior."""
         if self.surround_strength == 1:
             return rows
         is_center = np.arange(rows.shape[1]) < self.n_center

@@ -1,4 +1,4 @@
-"""What users ask of model neurons, and the neurons of a `GSMMixture`."""
+"""The public methods of model neurons, and the neurons of a `GSMMixture`."""
 
 from typing import Any
 

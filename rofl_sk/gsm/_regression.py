@@ -25,7 +25,7 @@ from rofl_sk.gsm._counts import (
     fit_tuning,
     pool_counts,
 )
-from rofl_sk.gsm._field_search import Cell, CellReadOut, fit_cell
+from rofl_sk.gsm._field_search import Cell, CellReadOut, best_if_misplaced, fit_cell
 from rofl_sk.gsm._field_view import FieldView
 from rofl_sk.gsm._fields import check_fields
 from rofl_sk.gsm._filters import FILTER_DIAMETER, check_fitted_patches
@@ -157,7 +157,7 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         images, counts = self._prepare(X, y)
         total = counts.shape[-1]
         with patient_progress(None, "Neurons", self.verbose, total=total) as bar:
-            for batch in fit_batches([self], images, counts):
+            for batch in self._fit_batches([self], images, counts):
                 bar.update(len(batch.neurons))
         if len(untuned := self._names()[np.isnan(self.orientation_)]):
             warn_undefined(
@@ -291,39 +291,63 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         for field in np.unique(self._fields, axis=0):
             yield np.flatnonzero((self._fields == field).all(axis=1)), field
 
+    @staticmethod
+    def _fit_batches(
+        regressors: Sequence["V1Regressor"], images: np.ndarray, counts: np.ndarray
+    ) -> Iterator[Batch]:
+        """Fit prepared regressors that differ only in `model`, in batches of neurons.
 
-def fit_batches(
-    regressors: Sequence[V1Regressor], images: np.ndarray, counts: np.ndarray
-) -> Iterator[Batch]:
-    """Fit prepared regressors that differ only in their model, a few neurons at a time.
+        They share the work on the images. Each batch is what would cross-validate it.
+        """
+        first, pooled = regressors[0], pool_counts(counts)
+        models = [regressor.model_._neuron_model() for regressor in regressors]
+        angles = np.arange(first.n_orientations) * 180 / first.n_orientations
+        shortest = min(model.filters.wavelength for model in models)
+        positions = np.arange(float(len(images)))[:, None]
+        fits: list[Any] = [None] * len(first._fields)
+        for neurons, field in first._by_field():
+            patches = crop_field(images, field, shortest)[..., None]
+            if first.fit_receptive_field:
+                shared = FieldView(images, field, models[0])
+                views = [shared.with_model(model) for model in models]
+                read_outs = [(CellReadOut(view), positions) for view in views]
+                for neuron in neurons:
+                    fits[neuron] = [fit_cell(view, pooled.of(neuron)) for view in views]
+                    yield Batch(neuron[None], patches, read_outs)
+            else:
+                responses = [model.respond_at(patches, angles) for model in models]
+                for neuron in neurons:
+                    fits[neuron] = [fit_tuning(r, pooled.of(neuron)) for r in responses]
+                yield Batch(neurons, patches, [(TuningReadOut(), r) for r in responses])
+        for regressor, *own in zip(regressors, *fits, strict=True):
+            if first.fit_receptive_field:
+                regressor._store_cells(own)
+            else:
+                regressor._store(own, angles)
 
-    They share the work on the images. Each batch is what would cross-validate it.
-    """
-    first, pooled = regressors[0], pool_counts(counts)
-    models = [regressor.model_._neuron_model() for regressor in regressors]
-    angles = np.arange(first.n_orientations) * 180 / first.n_orientations
-    shortest = min(model.filters.wavelength for model in models)
-    positions = np.arange(float(len(images)))[:, None]
-    fits: list[Any] = [None] * len(first._fields)
-    for neurons, field in first._by_field():
-        patches = crop_field(images, field, shortest)[..., None]
-        if first.fit_receptive_field:
-            shared = FieldView(images, field, models[0])
-            views = [shared.with_model(model) for model in models]
-            read_outs = [(CellReadOut(view), positions) for view in views]
+    @staticmethod
+    def _misjudged(
+        regressors: Sequence["V1Regressor"],
+        images: np.ndarray,
+        Y: np.ndarray,
+        bits: np.ndarray,
+    ) -> Iterator[tuple[int, bool]]:
+        """Yield each neuron, and whether a better field changes its best model.
+
+        `bits` are the held-out scores, (n_models, n_neurons).
+        """
+        models, counts = [r.model_._neuron_model() for r in regressors], pool_counts(Y)
+        for neurons, field in regressors[0]._by_field():
+            view = FieldView(images, field, models[0])
+            views = [view.with_model(model) for model in models]
             for neuron in neurons:
-                fits[neuron] = [fit_cell(view, pooled.of(neuron)) for view in views]
-                yield Batch(neuron[None], patches, read_outs)
-        else:
-            responses = [model.respond_at(patches, angles) for model in models]
-            for neuron in neurons:
-                fits[neuron] = [fit_tuning(r, pooled.of(neuron)) for r in responses]
-            yield Batch(neurons, patches, [(TuningReadOut(), r) for r in responses])
-    for regressor, *own in zip(regressors, *fits, strict=True):
-        if first.fit_receptive_field:
-            regressor._store_cells(own)
-        else:
-            regressor._store(own, angles)
+                winner = int(np.argmax(np.nan_to_num(bits[:, neuron], nan=-np.inf)))
+                if np.isnan(bits[winner, neuron]):
+                    yield neuron, False
+                    continue
+                angle = np.nan_to_num(regressors[winner].orientation_)[neuron]
+                best = best_if_misplaced(views, counts.of(neuron), winner, angle)
+                yield neuron, best != winner
 
 
 def _fitted_model(model: Any) -> V1Transformer:

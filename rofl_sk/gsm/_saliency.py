@@ -1,4 +1,4 @@
-"""Where people look in a photograph, from model V1 neurons."""
+"""Saliency maps of photographs, from model V1 neurons."""
 
 import math
 import os

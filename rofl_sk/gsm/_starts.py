@@ -1,4 +1,4 @@
-"""Where a fit starts: from the data's moments, or from an earlier fit."""
+"""Initial parameters of a fit: from the data's moments, or from an earlier fit."""
 
 import numpy as np
 
