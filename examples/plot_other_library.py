@@ -56,7 +56,7 @@ models = {
 
 # %%
 # Against the factors of the flow
-# ------------------------------
+# -------------------------------
 # The probe is fitted on the validation scenes and scored on the test scenes.
 
 (X_fit, y_fit), (X_test, y_test) = splits.validation, splits.test

@@ -1,6 +1,6 @@
 """
 Can a VAE find the factors of optic flow without labels?
-=======================================================
+========================================================
 
 Train the hierarchical VAE briefly, and ask a linear read-out of its latents for the
 gaze, the observer's velocity, and the object's position and velocity.
