@@ -31,6 +31,8 @@ def fit(recording):
     means = by_diameter(recording, recording.responses).groupby(level=0).mean()
     X, rows, scores = means.index.to_numpy()[:, None], [], {}
     index = 1 - means.iloc[-1] / means.max()
+    is_inner = means.ffill().shift().notna() & means.bfill().shift(-1).notna()
+    resamples = np.random.default_rng(0).choice(means.shape[1], (2000, means.shape[1]))
     for model in MODELS:
         regressor = SizeTuningRegressor(model, verbose=0)
         result = evaluate({0: np.asarray}, recording, readout=regressor, controls=False)
@@ -40,8 +42,9 @@ def fit(recording):
         rows.append(
             [
                 model,
-                f"{r.median():.3f}",
+                f"{r.median():.3f} ± {np.median(r.to_numpy()[resamples], 1).std():.3f}",
                 "{:.3f} to {:.3f}".format(*r.quantile([0.25, 0.75])),
+                f"{means[is_inner].corrwith(held_out).median():.3f}",
                 f"{result.by_neuron['r'].median():z.3f}",
                 f"{(r > scores['gsm']).sum()} of {len(r)}" if rows else "",
                 f"{np.median(fitted):.2f}",
@@ -54,6 +57,7 @@ def fit(recording):
     header = [
         "median r",
         "quartiles",
+        "inner diameters",
         "by evaluate",
         "beats gsm in",
         "index",
