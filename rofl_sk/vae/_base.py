@@ -20,6 +20,7 @@ from rofl_sk.vae._columns import (
 )
 from rofl_sk.vae._saving import SavableAutoencoder
 from rofl_sk.vae._settings import RandomState, VAESettings
+from rofl_sk.vae.networks._distributions import Poisson
 from rofl_sk.vae.training._data import Fields, check_values
 from rofl_sk.vae.training._hardware import find_device
 from rofl_sk.vae.training._net import VAENet
@@ -86,7 +87,7 @@ class BaseAutoencoder(TransformerMixin, SavableAutoencoder):
         >>> from rofl_sk import CNVAETransformer
         >>> model = CNVAETransformer.from_pretrained("local")
         >>> model.transform_frames(np.full((3, 2, 48, 64), 0.1)).shape
-        (3, 32, 23, 31)
+        (3, 40, 23, 31)
         """
         runner, frames, net = self._runner(), Fields.of_frames(X), self.net_
         check_speed(frames, net.speeds, net.blueprint_.family.speed_range)
@@ -97,7 +98,16 @@ class BaseAutoencoder(TransformerMixin, SavableAutoencoder):
 
         Here and in the other methods, samples that are not flow keep their shape.
         """
-        return self._runner().decode(check_latents(X, self.get_feature_names_out()))
+        latents = check_latents(X, self.get_feature_names_out())
+        self._check_support(latents, "X")
+        return self._runner().decode(latents)
+
+    def _check_support(self, latents: np.ndarray, name: str) -> None:
+        if self.net_.module_.distribution is Poisson and latents.min() < 0:
+            raise ValueError(
+                "Poisson latents are rates or counts, and cannot be negative; "
+                f"{name} holds {latents.min():g}. Undo any centring or scaling first."
+            )
 
     def traverse(
         self, X: ArrayLike, latent: int | str, values: ArrayLike
@@ -125,6 +135,7 @@ class BaseAutoencoder(TransformerMixin, SavableAutoencoder):
         if steps.ndim != 1 or not steps.size:
             raise ValueError(f"values must have shape (n_values,); got {steps.shape}.")
         check_values(steps[:, None], "values")
+        self._check_support(steps, "values")
         return runner.traverse(self._fields(X), column, steps)
 
     def endpoint_error(self, X: ArrayLike) -> float:

@@ -96,7 +96,7 @@ def test_data_too_large_for_the_device_are_pinned_ahead_of_it(X, fitted, monkeyp
     assert threading.current_thread() not in threads
 
 
-@pytest.mark.parametrize("name", ["fast", "general", "paper"])
+@pytest.mark.parametrize("name", ["fast", "general", "local", "paper"])
 def test_the_step_is_one_graph_that_compiles_once(name, X, tiny_paper, monkeypatch):
     settings = tiny_paper if name == "paper" else {"architecture": name}
     vae = CNVAETransformer(max_epochs=2, random_state=0, **settings)

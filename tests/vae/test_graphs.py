@@ -28,7 +28,7 @@ def expected(paper, X):
 @pytest.mark.parametrize("estimator", [CNVAETransformer, VAETransformer])
 @pytest.mark.parametrize(
     ("name", "precision"),
-    [(name, "float32") for name in ("fast", "general", "paper", "separable")]
+    [(name, "float32") for name in ("fast", "general", "local", "paper", "separable")]
     + [("paper", "bfloat16")],
 )
 def test_a_replayed_step_trains_the_same_model(

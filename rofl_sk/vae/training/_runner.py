@@ -61,15 +61,20 @@ class Runner:
         return allocate((*shape, *self.shape), np.float32, "Work in parts.")
 
     def encode(self, fields: Fields, out: np.ndarray | None) -> np.ndarray:
-        def compute(rows: slice) -> Tensor:
-            return torch.cat(self.network._means(fields.take(rows, self.device)), dim=1)
-
         shape = (len(fields), self.n_latents)
         if out is None:
             out = allocate(shape, np.float32, _REMEDY)
         check_out(out, shape)
-        few = min(self.batch_size, self.network._cached_rows)
-        return self._fill(out, compute, few if self.device.type == "cpu" else None)
+        n_rows = self.batch_size
+        if self.device.type == "cpu":
+            n_rows = min(n_rows, self.network._cached_rows)
+        with own_modes(self.device, training=False):
+            for rows in gen_batches(len(fields), n_rows):
+                end = 0
+                for means in self.network._means(fields.take(rows, self.device)):
+                    start, end = end, end + means.shape[1]
+                    out[rows, start:end] = means.cpu().numpy()
+        return out
 
     def encode_frames(self, frames: Fields) -> np.ndarray:
         """Encode a few frames at a time, or a strip of a large one."""

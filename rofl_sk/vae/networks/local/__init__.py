@@ -13,10 +13,10 @@ def _bytes_per_field(blueprint: Blueprint) -> int:
 
 
 _RECIPE = Recipe(
-    beta=0.2,
+    beta=0.14,
     lr=0.007,
-    batch_size=64,
-    steps=1_000,
+    batch_size=128,
+    steps=450,
     annealing=0,
     precision="float32",
     speed=None,
@@ -26,7 +26,7 @@ LOCAL = Family(
     "local",
     {"hierarchical": LocalNetwork, "flat": FlatLocalNetwork},
     _RECIPE,
-    tuning=replace(_RECIPE, lr=0.002, steps=600),
+    tuning=replace(_RECIPE, lr=0.002, batch_size=64, steps=300),
     bytes_per_field=_bytes_per_field,
     weight_bytes=count_weight_bytes,
     threads=1,

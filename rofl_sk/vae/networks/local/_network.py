@@ -41,17 +41,17 @@ def expand(flow: Tensor) -> Tensor:
 
 
 class _Perceptron(nn.ModuleList):
-    """Linear layers on the last axis, with rectifiers between them."""
+    """Linear layers with rectifiers between them."""
 
     def __init__(self, *widths: int) -> None:
         super().__init__(nn.Linear(*pair) for pair in pairwise(widths))
 
     def forward(self, x: Tensor) -> Tensor:
         first, *others = self
-        rows = first(x.flatten(0, -2))
+        x = first(x)
         for layer in others:
-            rows = layer(rows.relu_())
-        return rows.unflatten(0, x.shape[:-1])
+            x = layer(x.relu_())
+        return x
 
 
 class Evidence(NamedTuple):
@@ -67,9 +67,9 @@ class FlatLocalNetwork(Network):
     def __init__(
         self,
         size: int,
-        channels: int = 32,
-        width: int = 80,
-        decoder: int = 192,
+        channels: int = 40,
+        width: int = 64,
+        decoder: int = 256,
         n_spikes: float = 5.0,
         distribution: str = "poisson",
     ) -> None:
@@ -79,7 +79,8 @@ class FlatLocalNetwork(Network):
             check_number(value, name, 2, integer=True)
         check_number(n_spikes, "n_spikes", 0.1, 100)
         check_option(distribution, "distribution", ("poisson", "gaussian"))
-        self.code = SpikeCode(n_spikes) if distribution == "poisson" else GaussianCode()
+        spiking = distribution == "poisson"
+        self.code: Any = SpikeCode(n_spikes) if spiking else GaussianCode()
         self.distribution = self.code.distribution
         self.register_buffer("pixels", window_pixels(size, size), persistent=False)
         self.size, self.channels = size, channels
@@ -87,9 +88,16 @@ class FlatLocalNetwork(Network):
         n_outputs = self.code.n_outputs * channels
         self._cached_rows = max(1, CACHED_WINDOWS // n_places)
         self.group_sizes = [channels * n_places]
-        self.encoder = _Perceptron(n_inputs, width, width, n_outputs)
+        self.encoder = _Perceptron(n_inputs, width, width)
+        self.head = nn.Linear(width, n_outputs)
         self.decoder = _Perceptron(channels, decoder, decoder, n_inputs)
-        self.prior = nn.Parameter(self.code.compete(torch.zeros(n_outputs)))
+        self.prior = nn.Parameter(self.code.compete(torch.zeros(1, n_outputs))[0])
+
+    def _convolve(self, compressed: Tensor, pixels: Tensor) -> Tensor:
+        """Return the encoder's outputs, as (n, channels, places)."""
+        hidden = self.encoder(cut(compressed, pixels)).relu_()
+        outputs = torch.addmm(self.head.bias[:, None], self.head.weight, hidden.T)
+        return outputs.unflatten(1, (len(compressed), -1)).transpose(0, 1)
 
     def _lower_prior(self, trace: Trace, evidence: Evidence | None) -> Tensor:
         return self.prior.repeat_interleave(len(self.pixels))[None]
@@ -102,15 +110,16 @@ class FlatLocalNetwork(Network):
 
     def encode(self, flow: Tensor) -> Evidence:
         flow = compress(flow)
-        outputs = self.code.compete(self.encoder(cut(flow, self.pixels)))
-        return Evidence(flow, [self.code.read(outputs.mT.flatten(1))])
+        outputs = self.code.compete(self._convolve(flow, self.pixels))
+        return Evidence(flow, [self.code.read(outputs.flatten(1))])
 
     def descend(self, trace: Trace, evidence: Evidence | None = None) -> Tensor:
         return self._draw(trace, self._lower_prior(trace, evidence), evidence)
 
     def _compressed(self, latents: Tensor) -> Tensor:
-        by_place = latents.unflatten(1, (self.channels, -1)).mT.contiguous()
-        return blend(self.decoder(self.code.decoded(by_place)), self.pixels, self.size)
+        by_place = latents.unflatten(1, (self.channels, -1)).mT.flatten(0, 1)
+        windows = self.decoder(self.code.decoded(by_place))
+        return blend(windows, self.pixels, self.size)
 
     def render(self, state: Tensor) -> Tensor:
         return expand(self._compressed(state))
@@ -122,7 +131,7 @@ class FlatLocalNetwork(Network):
         return expand(compressed.detach()), endpoint_error(compressed, evidence.flow)
 
     def _maps(self, frames: Tensor, pixels: Tensor) -> Tensor:
-        return self.code.mean_maps(self.encoder(cut(compress(frames), pixels)))
+        return self.code.mean_maps(self._convolve(compress(frames), pixels))
 
     def _means(self, flow: Tensor) -> list[Tensor]:
         """No posterior depends on a prior, so there is no need to descend."""
@@ -141,9 +150,9 @@ class LocalNetwork(FlatLocalNetwork):
     def __init__(
         self,
         size: int,
-        channels: int = 32,
-        width: int = 80,
-        decoder: int = 192,
+        channels: int = 40,
+        width: int = 64,
+        decoder: int = 256,
         n_spikes: float = 5.0,
         distribution: str = "poisson",
         n_upper: int = 32,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 WINDOW, STRIDE = 5, 2
-CACHED_WINDOWS = 8_000  # whose hidden units stay in a CPU's cache
+CACHED_WINDOWS = 6_400  # whose hidden units stay in a CPU's cache
 
 
 def count_windows(side: int) -> int:
@@ -37,14 +37,14 @@ def window_pixels(height: int, width: int) -> Tensor:
 
 
 def cut(frames: Tensor, pixels: Tensor) -> Tensor:
-    """Return the windows (n, h * w, 2 * WINDOW²) of frames (n, 2, height, width)."""
+    """Return the windows of frames (n, 2, height, width), with a row for each."""
     windows = frames.flatten(1).index_select(1, pixels.flatten())
-    return windows.unflatten(1, pixels.shape)
+    return windows.view(-1, pixels.shape[1])
 
 
 def blend(windows: Tensor, pixels: Tensor, size: int) -> Tensor:
     """Undo `cut` for square fields, with the mean where windows overlap."""
-    windows, pixels = windows.flatten(1), pixels.view(1, -1)
+    windows, pixels = windows.view(-1, pixels.numel()), pixels.view(1, -1)
     blank = windows.new_zeros(len(windows), 2 * size**2)
     total = blank.scatter_add(1, pixels.expand_as(windows), windows)
     count = blank[:1].scatter_add(1, pixels, torch.ones_like(windows[:1]))
