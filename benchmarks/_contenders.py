@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from _corpus import draw_corpus
-
 from rofl_sk import CNVAETransformer
+from training._corpus import draw_corpus
 
 
 def add_model_option(parser):

@@ -3,7 +3,7 @@ Which β gives the most informative code?
 ========================================
 
 β prices each nat that the latents hold. Search over it with ``DCIScorer``. These
-fits are a few seconds long; ``benchmarks/study.py`` does the same at any budget.
+fits are a few seconds long; ``benchmarks.study.hierarchy`` does the same at any budget.
 """
 
 from sklearn.model_selection import GridSearchCV, ShuffleSplit

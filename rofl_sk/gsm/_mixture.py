@@ -293,7 +293,7 @@ class GSMMixture(
         """Return the model that ships with the library.
 
         It takes the 72 columns of ``CenterSurroundFilters()``, for images that run
-        from 0 to 1. ``python benchmarks/gsm_pretrained.py`` fits it again.
+        from 0 to 1. ``python -m training.gsm`` fits it again.
 
         Parameters
         ----------

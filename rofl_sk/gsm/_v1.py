@@ -195,7 +195,7 @@ class V1Transformer(
         """Return a model that ships with the library, with the default settings.
 
         Each is fitted on 21 x 21 patches of six CC0 and public-domain photographs from
-        scikit-image. ``python benchmarks/gsm_pretrained.py`` fits them again.
+        scikit-image. ``python -m training.gsm`` fits them again.
 
         Parameters
         ----------

@@ -1,5 +1,4 @@
 import pickle
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from rofl_sk import gsm
 from rofl_sk._storage import save_model
 from rofl_sk.gsm import GSMMixture, V1Transformer
+from training.gsm import fit_models
 
 KINDS = ["binary", "flexible", "shared", "none"]
 PATCHES = np.random.default_rng(0).random((200, 441))
@@ -67,8 +67,7 @@ def test_a_pipeline_does_not_refit_a_shipped_model_in_silence(kind):
 
 
 def test_the_shipped_models_are_what_their_command_fits():
-    script = Path(__file__).parents[2] / "benchmarks" / "gsm_pretrained.py"
-    models = runpy.run_path(str(script))["fit_models"]()
+    models = fit_models()
     again, shipped = models.pop("photographs"), GSMMixture.from_pretrained()
     assert again.get_params() == shipped.get_params()
     R, _ = shipped.sample(200)

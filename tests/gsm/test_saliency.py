@@ -1,6 +1,3 @@
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -8,6 +5,7 @@ from PIL import Image
 from skimage import data
 from sklearn.frozen import FrozenEstimator
 
+from benchmarks.gsm.saliency import read_half, score, spectral_residual
 from rofl_sk.datasets import read_image, sample_patches
 from rofl_sk.gsm import (
     GSMMixture,
@@ -135,13 +133,10 @@ def test_bad_pictures_are_named(image, message):
         saliency_map(image)
 
 
-def test_it_predicts_fixations_better_than_the_spectral_residual(data_dir, monkeypatch):
-    benchmarks = Path(__file__).parents[2] / "benchmarks"
-    monkeypatch.syspath_prepend(benchmarks)
-    script = runpy.run_path(str(benchmarks / "gsm_saliency.py"))
-    images, fixations = script["read_half"](data_dir / "fixations_osie", "design", 10)
+def test_it_predicts_fixations_better_than_the_spectral_residual(data_dir):
+    images, fixations = read_half(data_dir / "fixations_osie", "design", 10)
     ours, theirs = (
-        script["score"](make_map, images, fixations)["shuffled_auc"].mean()
-        for make_map in (saliency_map, script["spectral_residual"])
+        score(make_map, images, fixations)["shuffled_auc"].mean()
+        for make_map in (saliency_map, spectral_residual)
     )
     assert ours > theirs > 0.65

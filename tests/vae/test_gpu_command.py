@@ -1,9 +1,7 @@
-"""benchmarks/vae_gpu.py, on the CPU and at a tiny size."""
+"""The command that trains the published network, on the CPU and at a tiny size."""
 
 import json
 import subprocess
-from importlib import import_module
-from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -13,15 +11,15 @@ from numpy.testing import assert_array_equal
 
 from rofl_sk import CNVAETransformer, ROFLGenerator
 from rofl_sk.vae import VAETransformer
+from training import published
 
 QUICK = ["--device", "cpu", "--quick", "--precision", "float32"]
 
 
 @pytest.fixture
 def script(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     monkeypatch.setattr(torch, "compile", lambda function, **options: function)
-    return import_module("vae_gpu")
+    return published
 
 
 def run(script, out, *flags):
@@ -108,7 +106,7 @@ def test_a_compilation_that_outlasts_the_command_is_given_up(
     assert "took over" in abandoned["abandoned"]
     assert (used["compiled"], used["captured"]) == (False, True)
     assert child.call_args.kwargs["timeout"] < 8 * 60
-    args, _ = script.parse(child.call_args.args[0][2:])
+    args, _ = script.parse(child.call_args.args[0][3:])
     assert (args.check_only, args.quick, args.out) == (True, True, tmp_path)
 
 

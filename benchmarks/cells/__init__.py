@@ -1,0 +1,1 @@
+"""Models beside real and simulated neurons."""

@@ -1,0 +1,1 @@
+"""The analyses of Vafaii, Yates and Butts (2023)."""

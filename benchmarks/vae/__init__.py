@@ -1,0 +1,1 @@
+"""Design, reconstructions, time and memory of the networks."""

@@ -1,0 +1,1 @@
+"""A script for each shipped model, and one for the published network."""
