@@ -19,7 +19,7 @@ from rofl_sk._optional import import_optional
 from rofl_sk._paths import readable_path
 from rofl_sk._video.clock import Timing
 
-_SUFFIX = re.compile(r"\.(3gp|avi|flv|gif|m4v|mkv|mov|mp4|mpe?g|m?ts|ogv|webm|wmv)")
+_SUFFIX = re.compile(r"\.(3gp|avi|flv|gif|m4v|mkv|mov|mp4|mpe?g|m?ts|mxf|ogv|webm|wmv)")
 _SERIES_OF_PICTURES = ("_pipe", "image2", "mpjpeg")  # FFmpeg gives them 25 Hz
 _GIF_DELAY = re.compile(rb"\x21\xf9\x04.(?!\0\0)...\0", re.DOTALL)
 _LAST_BYTES = {"gif": b";", "apng": b"IEND\xaeB`\x82"}
@@ -144,8 +144,8 @@ def _timing(path: Path, stream: Any, stamps: array, n_pictures: int) -> Timing:
 def scan_file(path: Path) -> Contents:
     """Read the packets without decoding them, and refuse a file that lost any.
 
-    Each kind of file shows a loss in its own way: MP4 lists its pictures, AVI states
-    its length, and the reader of Matroska logs what it had to skip.
+    Each kind of file shows a loss in its own way: MP4 lists its pictures, AVI and MXF
+    state their length, and the reader of Matroska logs what it skipped.
     """
     with _logged_errors() as errors, _video_stream(path) as stream:
         kind, stamps = stream.container.format.name, array("q")
@@ -169,6 +169,7 @@ def scan_file(path: Path) -> Contents:
                 last, longest_step = packet.dts, max(longest_step, packet.dts - last)
         if (
             ("mp4" in kind and count < len(stream.index_entries))
+            or (kind == "mxf" and count < (stream.duration or 0))
             or (kind == "avi" and last + longest_step < stream.frames)
             or ("matroska" in kind and any(source == kind for _, source, _ in errors))
             or _ends_early(path, kind, *end)

@@ -8,11 +8,11 @@ import numpy as np
 
 from rofl_sk._arrays import as_array
 from rofl_sk._paths import as_path
-from rofl_sk._reporting import progress
+from rofl_sk._reporting import progress, warn
 from rofl_sk._validation import check_option
 from rofl_sk._video.clock import Clock, file_clock
 from rofl_sk._video.file import decode_file, scan_file
-from rofl_sk._video.tiff import SUFFIXES, count_pages, decode_tiff
+from rofl_sk._video.tiff import SUFFIXES, decode_tiff, scan_tiff
 
 MIN_SIDE = 16  # pixels
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
@@ -58,7 +58,18 @@ class Video:
             return
         path = as_path(source)
         if path.suffix.lower() in SUFFIXES:
-            n_frames = count_pages(path)
+            n_frames, interval = scan_tiff(path)
+            # It is not used unasked, as microscopes' software may write a placeholder.
+            if (
+                use_timestamps
+                and interval > 0
+                and abs(interval * frame_rate - 1) > 0.01
+            ):
+                warn(
+                    f"{path} states a rate of {1 / interval:.4g} Hz, and is read at "
+                    f"frame_rate={frame_rate:g}. Pass the true frame_rate, or "
+                    "use_timestamps=False if that is it."
+                )
             self._decode = lambda: _unstamped(decode_tiff(path))
         else:
             n_frames, n_skipped, timing = scan_file(path)
@@ -68,7 +79,7 @@ class Video:
         if n_frames < 2:
             raise ValueError(
                 f"{path} holds fewer than two pictures. Read a series of single "
-                "pictures into frames, and pass those."
+                "pictures, or an animated WebP, into frames and pass those."
             )
         self.n_frames = n_frames
 

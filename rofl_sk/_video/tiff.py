@@ -1,9 +1,10 @@
 """Read a stack of TIFF pages with tifffile, one page at a time."""
 
 import logging
+import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,16 @@ SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 _PALETTE, _CMYK = 3, 5  # values of PhotometricInterpretation
 # The steps in y and x that undo Orientation 1 to 4, or 5 to 8 once transposed.
 _FLIPS = (1, 1), (1, -1), (-1, -1), (-1, 1)
+_OME_INTERVAL = re.compile(r'\b(TimeIncrement(?:Unit)?)="([^"]*)"')
+_SECONDS = {
+    "s": 1,
+    "sec": 1,
+    "ms": 1e-3,
+    "msec": 1e-3,
+    "µs": 1e-6,
+    "us": 1e-6,
+    "min": 60,
+}
 
 
 @contextmanager
@@ -72,8 +83,19 @@ def _pages(path: Path, file: Any) -> Any:
     return first if len(parts) == 1 else [page for part in parts for page in part]
 
 
-def count_pages(path: Path) -> int:
-    """Count the frames, and refuse a file that lost any."""
+def _stated_interval(file: Any) -> float:
+    """Return the seconds between frames in ImageJ's or OME's metadata, or else 0."""
+    tags = dict(_OME_INTERVAL.findall(file.ome_metadata or ""))
+    tags |= file.imagej_metadata or {}
+    unit = tags.get("tunit", tags.get("TimeIncrementUnit", "s"))
+    with suppress(ValueError):
+        interval = float(tags.get("finterval", tags.get("TimeIncrement", 0)))
+        return interval * _SECONDS.get(unit, 0)
+    return 0.0
+
+
+def scan_tiff(path: Path) -> tuple[int, float]:
+    """Return the number of frames and `_stated_interval`, unless frames are lost."""
     with _open(path) as file:
         pages = _pages(path, file)
         if len(pages) < (file.imagej_metadata or {}).get("images", 0):
@@ -85,7 +107,7 @@ def count_pages(path: Path) -> int:
             ):
                 raise _cut_off(path)
         check_memory(8 * file.series[0].keyframe.size, f"A page of {path}", "Crop it.")
-        return len(pages)
+        return len(pages), _stated_interval(file)
 
 
 def decode_tiff(path: Path) -> Iterator[np.ndarray]:

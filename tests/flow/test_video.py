@@ -526,6 +526,7 @@ def test_a_longer_sound_track_and_a_trimmed_start_are_no_damage(tmp_path, monkey
         ("b.mp4", "libx264", {"movflags": "faststart"}),
         ("a.mkv", "libx264", {}),
         ("a.avi", "mjpeg", {}),
+        ("a.mxf", "mpeg2video", {}),
     ],
 )
 def test_a_file_that_is_cut_off_is_refused(tmp_path, name, codec, options):
@@ -763,3 +764,21 @@ def test_real_frames_against_their_true_flow(data_dir, scene):
     true = DenseFlowWindow(fov=9).transform(read_flo(folder / "flow10.flo"))
     true = true.reshape(2, -1)
     assert np.hypot(*(X - true)).mean() < 0.2 * np.hypot(*true).mean()
+
+
+@pytest.mark.parametrize(
+    ("kind", "stated"),
+    [
+        ("imagej", {"finterval": 0.0125}),
+        ("imagej", {"finterval": 12.5, "tunit": "ms"}),
+        ("ome", {"TimeIncrement": 0.0125}),
+        ("ome", {"TimeIncrement": 12500, "TimeIncrementUnit": "µs"}),
+    ],
+)
+def test_a_tiff_stack_that_states_another_rate_gets_a_warning(tmp_path, kind, stated):
+    path, metadata = tmp_path / "a.tif", {"axes": "TYX"} | stated
+    tifffile.imwrite(path, drifting(range(5)), metadata=metadata, **{kind: True})
+    with pytest.warns(UserWarning, match="80 Hz, and is read at frame_rate=30"):
+        estimator().transform(path)
+    assert_speed(estimator(frame_rate=80).transform(path), 80)
+    assert_speed(estimator(use_timestamps=False).transform(path), 30)
