@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import as_array
-from rofl_sk._images.color import to_luminance
+from rofl_sk._images.color import to_luminance, white_level
 from rofl_sk._reporting import warn
 
 _MAX_UNSIGNED, _MAX_SIGNED = 4, 50  # room for highlights, and for z-scored pictures
@@ -17,10 +17,10 @@ def check_range(pixels: np.ndarray, name: str) -> None:
     if pixels.dtype.itemsize == 1 and pixels.dtype.kind in "bu":
         return
     low, high = float(pixels.min()), float(pixels.max())
-    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
-        white, is_odd = 65535, 0 < high <= 255
+    if (white := white_level(pixels.dtype)) == 65535:
+        is_odd = 0 < high <= 255
     else:
-        white, is_odd = 1, max(high, -low) > (_MAX_SIGNED if low < 0 else _MAX_UNSIGNED)
+        is_odd = max(high, -low) > (_MAX_SIGNED if low < 0 else _MAX_UNSIGNED)
     if is_odd:
         warn(
             f"{name} runs from {low:g} to {high:g}, but in {pixels.dtype} black is 0 "

@@ -8,15 +8,19 @@ _LUMA = np.array([0.2126, 0.7152, 0.0722])  # ITU-R BT.709
 _BACKGROUND = 0.5
 
 
+def white_level(dtype: np.dtype) -> int:
+    """Return the value of white: the largest of uint8 and uint16, and otherwise 1."""
+    return np.iinfo(dtype).max if dtype.kind == "u" and dtype.itemsize <= 2 else 1
+
+
 def to_luminance(pixels: np.ndarray) -> np.ndarray:
     """Map pixels (..., 1 to 4 channels) to float64 grey (...), 0 black and 1 white.
 
-    8- and 16-bit unsigned integers are divided by their largest value. Other numbers
-    are taken as they are. What is transparent shows mid-grey.
+    They are divided by their `white_level`. Transparent pixels are mid-grey.
     """
     values = pixels.astype(np.float64)
-    if pixels.dtype.kind == "u" and pixels.dtype.itemsize <= 2:
-        values /= np.iinfo(pixels.dtype).max
+    if (white := white_level(pixels.dtype)) != 1:
+        values /= white
     n_channels = pixels.shape[-1]
     grey = values[..., 0]
     if n_channels >= 3:  # by differences, so that grey stored as colour is unchanged

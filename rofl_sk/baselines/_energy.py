@@ -19,6 +19,7 @@ from rofl_sk._fields.layout import check_origin
 from rofl_sk._fields.window import Window, pixels_within
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._images.checks import check_range
+from rofl_sk._images.color import white_level
 from rofl_sk._optional import import_optional
 from rofl_sk._validation import PlainParamsMixin, check_number
 from rofl_sk._video.frames import MIN_SIDE, Frame, Video, to_grey
@@ -27,7 +28,6 @@ from rofl_sk.baselines._gabor import log_energy
 _EXTRA = "motion-energy"
 _CHUNK_FRAMES = 1024
 _FRAMES_FOR_RATE = 100
-_UNSIGNED = (np.uint8, np.uint16)
 _WHITE = 100  # pymoten's convention for luminance
 
 
@@ -69,7 +69,7 @@ def _check_brightness(frames: Iterator[Frame]) -> Iterator[Frame]:
     """Pass the frames on, and warn at the end if they were bytes stored as uint16."""
     extremes = []
     for frame in frames:
-        if frame.pixels.dtype == np.uint16:
+        if white_level(frame.pixels.dtype) == 65535:
             extremes += [frame.pixels.min(), frame.pixels.max()]
         yield frame
     if extremes:
@@ -285,12 +285,11 @@ class MotionEnergy(
                 f"The filters were fitted to frames of shape {self.frame_shape_}; got "
                 f"{pixels.shape[:2]}."
             )
-        white = np.iinfo(pixels.dtype).max if pixels.dtype in _UNSIGNED else 1
-        grey = to_grey(pixels[self._crop]) / white
-        if grey.max() > 2:
+        grey = to_grey(pixels[self._crop]) / white_level(pixels.dtype)
+        if np.abs(grey).max() > 2:
             raise ValueError(
-                f"Frames of {pixels.dtype} must run from 0 to 1; got {grey.max():g}. "
-                "Divide them by their white level, such as 255."
+                f"Frames of {pixels.dtype} must run from 0 to 1; got {grey.min():g} to "
+                f"{grey.max():g}. Divide them by their white level, such as 255."
             )
         cv2 = import_optional("cv2", _EXTRA)
         size = self.pyramid_.definition.stimulus_vhsize[::-1]

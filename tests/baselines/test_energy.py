@@ -74,6 +74,7 @@ def test_a_window_equals_the_cropped_frames():
     [
         ({}, FRAMES.astype(float), "from 0 to 1"),
         ({}, FRAMES.astype(np.uint32), "from 0 to 1"),
+        ({}, FRAMES - 255.0, "from 0 to 1"),
         ({}, iter(FRAMES), "not an iterator"),
         ({"spatial_frequencies": [9]}, FRAMES, "spatial_frequencies"),
         ({"temporal_frequencies": [16]}, FRAMES, "temporal_frequencies"),
@@ -86,9 +87,14 @@ def test_bad_input(options, X, message):
         small(**options).fit_transform(X)
 
 
-def test_bytes_stored_as_uint16_get_a_warning():
+@pytest.mark.parametrize("dtype", ["<u2", ">u2"])
+def test_uint16_runs_over_its_type_in_either_byte_order(dtype):
+    deep = (FRAMES * np.uint16(257)).astype(dtype)
+    assert_allclose(
+        small().fit_transform(deep), small().fit_transform(FRAMES), atol=1e-3
+    )
     with pytest.warns(UserWarning, match="to 255, but in uint16"):
-        small().fit_transform(FRAMES.astype(np.uint16))
+        small().fit_transform(FRAMES.astype(dtype))
 
 
 def test_a_failed_fit_keeps_the_old_filters():
