@@ -19,7 +19,7 @@ from rofl_sk._validation import plain_arguments
 from rofl_sk.flow._stimuli import UniformMotion, find_columns
 
 _NUDGE = 0.01  # of a field's root-mean-square speed; well above float32's rounding
-_CHUNK_VALUES = 2**22
+_CHUNK_VALUES, _N_BACKGROUNDS = 2**21, 32
 _USUAL_SIZE = 17
 
 
@@ -179,6 +179,21 @@ def motion_tuning(
     )
 
 
+def _squared_slopes(model: Any, rows: np.ndarray) -> np.ndarray:
+    """Sum the squared finite differences over `rows`, as (n_values, n_latents)."""
+    n_rows, n_values = rows.shape
+    speeds = np.linalg.norm(rows, axis=1) / (n_values / 2) ** 0.5
+    steps, sums = _NUDGE * np.where(speeds, speeds, 1), []
+    for batch in gen_batches(n_values, max(1, _CHUNK_VALUES // rows.size)):
+        columns = np.arange(n_values)[batch]
+        nudged = np.tile(rows, (1 + len(columns), 1, 1))
+        nudged[1 + np.arange(len(columns)), :, columns] += steps
+        latents = respond(model, nudged.reshape(-1, n_values))
+        latents = latents.reshape(len(nudged), n_rows, -1)
+        sums.append((((latents[1:] - latents[0]) / steps[:, None]) ** 2).sum(axis=1))
+    return np.concatenate(sums)
+
+
 def receptive_fields(model: Any, X: ArrayLike) -> np.ndarray:
     """Map how strongly motion at each pixel changes each latent.
 
@@ -208,17 +223,8 @@ def receptive_fields(model: Any, X: ArrayLike) -> np.ndarray:
     (3, 5, 5)
     """
     fields = check_fields(X, square=False)
-    n_values = fields[0].size
-    batches = gen_batches(n_values, max(1, _CHUNK_VALUES // n_values))
-    chunks = [np.arange(n_values)[batch] for batch in batches]
-    total: Any = 0.0
-    for row in fields.reshape(len(fields), -1):
-        step = _NUDGE * (np.linalg.norm(row) / (n_values / 2) ** 0.5 or 1.0)
-        slopes = []
-        for chunk in chunks:
-            nudged = np.tile(row, (1 + len(chunk), 1))
-            nudged[1 + np.arange(len(chunk)), chunk] += step
-            latents = respond(model, nudged)
-            slopes.append((latents[1:] - latents[0]) / step)
-        total += np.concatenate(slopes) ** 2
+    rows = fields.reshape(len(fields), -1)
+    # Each call holds several backgrounds, as models judge the units by their speeds.
+    groups = np.array_split(rows, -(-len(rows) // _N_BACKGROUNDS))
+    total: Any = sum(_squared_slopes(model, group) for group in groups)
     return np.sqrt(total.T.reshape(-1, *fields.shape[1:]).sum(axis=1) / len(fields))

@@ -74,7 +74,8 @@ class BaseAutoencoder(TransformerMixin, SavableAutoencoder):
         ----------
         X : array-like of shape (n, 2, height, width)
             Flow in rad/s, laid out as a field is: (vx, vy), with y up and row 0 at the
-            bottom. ``DenseFlowWindow`` and ``VideoFlow`` make it from files.
+            bottom. Reshape the rows of ``VideoFlow`` or ``DenseFlowWindow``, or pass
+            the table that they give after ``set_output(transform="pandas")``.
 
         Returns
         -------

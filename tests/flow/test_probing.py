@@ -60,7 +60,7 @@ def test_a_given_stimulus_sets_the_scale_and_names_raise_no_warning(X):
 def test_a_linear_receptive_field_is_the_length_of_the_weights(X):
     pca = PCA(3).fit(X)
     expected = np.linalg.norm(pca.components_.reshape(3, 2, 5, 5), axis=1)
-    backgrounds = np.vstack([X[:3], np.zeros(50)])
+    backgrounds = np.vstack([X[:40], np.zeros(50)])  # in two groups
     assert_allclose(receptive_fields(pca, backgrounds), expected, atol=1e-3)
 
 
@@ -167,3 +167,13 @@ def test_a_rescaled_stimulus_is_reported_where_it_matters(recwarn):
         stimulus.transform(table / 2)
     with pytest.warns(UserWarning, match="not those shown"):
         motion_tuning(abs, stimulus=UniformMotion().fit([[0, 64]]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_slow_background_is_no_sign_of_other_units():
+    X, _ = ROFLGenerator(random_state=0).sample(4)
+    X[0] /= 1000
+    model = CNVAETransformer.from_pretrained("fixate-1")
+    receptive_fields(model, X)
+    with pytest.warns(UserWarning, match="Are the units the same"):
+        receptive_fields(model, np.degrees(X[1:2]))

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -17,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from rofl_sk import CNVAETransformer, ROFLGenerator
 from rofl_sk._fields.names import pixel_names
 from rofl_sk.flow import HeadingFlow, UniformMotion
-from rofl_sk.vae import CNAETransformer
+from rofl_sk.vae import CNAETransformer, Network, Poisson
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -110,6 +111,44 @@ def test_a_fit_that_ends_with_no_active_latent_says_so(X):
     vae = CNVAETransformer(1e3, max_epochs=20, batch_size=48, lr=0.03, random_state=0)
     with pytest.warns(ConvergenceWarning, match="No latent is active"):
         vae.fit(X)
+
+
+class FaintSpikes(Network):
+    """Each latent has a KL of 0.02 nats."""
+
+    distribution = Poisson
+
+    def __init__(self, size, n_latents):
+        super().__init__()
+        self.size, self.group_sizes = size, [n_latents]
+        self.decoder = torch.nn.Linear(n_latents, 2 * size**2)
+
+    def encode(self, flow):
+        return Poisson(flow.new_full(self.group_sizes, 0.2))
+
+    def descend(self, trace, evidence=None):
+        return trace.draw(self.group_sizes[0], None, evidence)
+
+    def render(self, state):
+        return self.decoder(state).view(-1, 2, self.size, self.size)
+
+
+def test_a_sparse_code_is_collapsed_only_if_its_total_kl_is_small(X):
+    vae = CNVAETransformer(architecture=FaintSpikes, max_epochs=10, random_state=0)
+    vae.set_params(architecture_params={"n_latents": 200}).fit(X)
+    assert vae.latent_kl_.max() < 0.1 < 1 < vae.latent_kl_.sum()
+    with pytest.warns(ConvergenceWarning, match="posterior collapse"):
+        vae.set_params(architecture_params={"n_latents": 20}).fit(X)
+
+
+def test_frames_may_be_a_table_of_named_pixels():
+    model = CNVAETransformer.from_pretrained("local")
+    stimulus = HeadingFlow((9, 14)).set_output(transform="pandas")
+    table = stimulus.fit_transform([[10, 20], [-30, 5]])
+    expected = model.transform_frames(table.to_numpy().reshape(2, 2, 9, 14))
+    assert_array_equal(model.transform_frames(table.iloc[:, ::-1]), expected)
+    with pytest.raises(ValueError, match=r"reshape\(-1, 2, height, width\)"):
+        model.transform_frames(table.to_numpy())
 
 
 @pytest.mark.parametrize(

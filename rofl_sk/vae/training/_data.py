@@ -12,7 +12,7 @@ from sklearn.utils import gen_batches
 from torch import Tensor
 
 from rofl_sk._arrays import check_numeric
-from rofl_sk._fields.layout import field_size
+from rofl_sk._fields.layout import field_size, read_flow
 from rofl_sk._fields.names import in_pixel_order
 from rofl_sk.vae.networks._family import sample_shape
 
@@ -99,11 +99,14 @@ class Fields:
 
     @classmethod
     def of_frames(cls, frames: Any) -> "Fields":
-        """Check flow of shape (n, 2, height, width), for any height and width."""
-        array = as_rows(frames)
+        """Check flow (n, 2, height, width) of any size, or a table of named pixels."""
+        array, stated = read_flow(frames, "X")
+        array = array.reshape(len(array), 2, *stated) if stated else array
         if array.ndim != 4 or array.shape[1] != 2 or 0 in array.shape:
             hint = ""
-            if array.shape[-1] == 2 or array.ndim == 3:
+            if array.ndim == 2:
+                hint = " Reshape flat rows with X.reshape(-1, 2, height, width)."
+            elif array.shape[-1:] == (2,) or array.ndim == 3:
                 hint = (
                     " Give one frame a first axis with frame[None]. Move the axis of "
                     "(vx, vy) from last to second with np.moveaxis(frames, -1, 1)."

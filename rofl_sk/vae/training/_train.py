@@ -14,6 +14,7 @@ from sklearn.utils import check_random_state
 from rofl_sk._reporting import warn
 from rofl_sk._validation import check_number
 from rofl_sk.vae.networks import FAMILIES, find_family, make_blueprint
+from rofl_sk.vae.networks._distributions import Poisson
 from rofl_sk.vae.networks._family import Blueprint, seeded
 from rofl_sk.vae.training import _callbacks, _hardware, _speeds
 from rofl_sk.vae.training._checkpoint import Checkpoint, find_checkpoint, resume
@@ -127,8 +128,11 @@ def _note_speeds(
         _speeds.check_default_beta(speeds[0].item(), plan.recipe)
 
 
-def _check_latents(net: VAENet, plan: Plan) -> None:
-    if net.history[-1].get("active_latents") == 0:
+def _warn_of_collapse(net: VAENet, plan: Plan) -> None:
+    last = net.history[-1]
+    # A sparse code spreads its KL over many latents, each of which seldom spikes.
+    is_sparse = net.module_.distribution is Poisson and last.get("kl", 0) > 1
+    if last.get("active_latents") == 0 and not is_sparse:
         target = " to a mean speed near 0.2" if net.blueprint_.takes_flow else ""
         warn(
             f"No latent is active: none has a KL above {_callbacks.ACTIVE_KL} nats "
@@ -196,5 +200,5 @@ def train(
             net.train(fields, plan, callbacks, held_out)
         if trains and not endless:
             judge(net, held_out is not None)
-            _check_latents(net, plan)
+            _warn_of_collapse(net, plan)
     return net
