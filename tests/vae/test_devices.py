@@ -165,12 +165,13 @@ def test_every_architecture_trains_and_runs_on_one_device(
     net = _net.make_net(blueprint, seed=0)
     network, objective = net.module_.to(META).train(), net.criterion_.to(META)
     net.initialize_optimizer().plan_ = plan = plan._replace(device=META)
-    net.callbacks = _train._make_callbacks(settings, blueprint, plan, None)[:5]
+    fields = Fields(np.ones((4, 50)))
+    made = _train._make_callbacks(settings, blueprint, plan, fields, None, None, False)
+    net.callbacks = made[:5]
     net.initialize_callbacks().history.new_epoch()
     monkeypatch.setattr(
         torch, "Generator", partial(lambda new, _: new(), torch.Generator)
     )
-    fields = Fields(np.ones((4, 50)))
     with OneDevice():
         fields.keep_on(META)
         flow, *inputs = next(Feed(fields, network, plan, 0).epoch(1, 0, 0))

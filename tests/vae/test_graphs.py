@@ -11,6 +11,8 @@ from skorch.callbacks import Freezer, Unfreezer
 
 from rofl_sk import CNVAETransformer
 from rofl_sk.vae import Network, Recipe, VAETransformer
+from rofl_sk.vae.networks import _distributions
+from rofl_sk.vae.networks._counts import _search_near_normal
 from rofl_sk.vae.networks.published._ladder import ConvNetwork
 from rofl_sk.vae.training import _feed, _plan
 
@@ -36,8 +38,9 @@ def test_a_replayed_step_trains_the_same_model(
 ):
     settings = quick | (tiny_paper if name in ("paper", "separable") else {})
     settings |= {"architecture": name, "precision": precision, "batch_size": 8}
-    # On a GPU the front end is part of the step.
+    # On a GPU the front end is part of the step, and counts are drawn in one way.
     monkeypatch.setattr(_feed.Feed, "_inputs", inputs_without_front_end)
+    monkeypatch.setattr(_distributions, "poisson_quantile", _search_near_normal)
     plain = estimator(**settings, compile=False).fit(X[:16])
     replayed = estimator(**settings, compile="graph").fit(X[:16])
     assert [graph.replays for graph in graphs] == [4]
