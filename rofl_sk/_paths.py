@@ -36,8 +36,8 @@ def unreadable(path: PathLike, kind: str, error: object, damaged: bool) -> Value
     return ValueError(f"{path} {verdict} ({error}).")
 
 
-def write_atomically(path: PathLike, content: bytes) -> None:
-    """Replace the file at `path` whole, or leave it as it was. It keeps its mode."""
+def writable_path(path: PathLike) -> Path:
+    """Return the file that `path` resolves to, unless no file can be written there."""
     target = Path(os.path.realpath(as_path(path)))
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
@@ -45,6 +45,12 @@ def write_atomically(path: PathLike, content: bytes) -> None:
         raise FileNotFoundError(
             f"Cannot write {path}: its folder does not exist. Create {target.parent}."
         )
+    return target
+
+
+def write_atomically(path: PathLike, content: bytes) -> None:
+    """Replace the file at `path` whole, or leave it as it was. It keeps its mode."""
+    target = writable_path(path)
     _clear_leftovers(target.parent)
     for _ in range(_RETRIES):
         # Locks may not reach other machines, so a save there can clear our file.

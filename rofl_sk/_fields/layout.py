@@ -12,10 +12,7 @@ from rofl_sk._arrays import as_array, check_numeric
 from rofl_sk._fields.names import in_pixel_order, named_shape, passes_for_square
 from rofl_sk._reporting import warn
 from rofl_sk._tables import column_labels
-from rofl_sk._validation import (
-    check_number,
-    check_option,
-)
+from rofl_sk._validation import check_number, check_option
 
 MAX_SIZE = 4096
 

@@ -5,13 +5,15 @@ on the retina from the fovea. Arrays of them have shape (n_showings, 2, rows, co
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.ndimage import map_coordinates
 
 from rofl_sk._fields.dense import fill_unknown, split_known
 from rofl_sk._fields.geometry import eye_rotations
+from rofl_sk._fields.layout import check_grid, check_origin
+from rofl_sk._validation import check_number, check_option
 
 _SLIVER = 1e-6  # of a cell's width: a smaller overlap is rounding
 _ROUNDING = 1e-13  # of a running sum: a smaller difference is none
@@ -165,3 +167,13 @@ class Window:
         if self.projection == "linear":
             return points - gaze[:, :, None, None]
         return _rotate(points, eye_rotations(np.tan(np.radians(gaze))).mT)
+
+
+def make_window(
+    size: Any, fov: float, origin: Any, pixels_per_degree: float, projection: str
+) -> Window:
+    """Check a user's description of a window."""
+    shape = check_grid(size, fov, 2)
+    check_number(pixels_per_degree, "pixels_per_degree", 0, strict=True)
+    check_option(projection, "projection", ["linear", "tangent"])
+    return Window(shape, fov, check_origin(origin), pixels_per_degree, projection)

@@ -11,7 +11,8 @@ from rofl_sk._paths import as_path
 from rofl_sk._reporting import progress, warn
 from rofl_sk._validation import check_option
 from rofl_sk._video.clock import Clock, file_clock
-from rofl_sk._video.file import decode_file, scan_file
+from rofl_sk._video.file import decode_file
+from rofl_sk._video.scan import scan_file
 from rofl_sk._video.tiff import SUFFIXES, decode_tiff, scan_tiff
 
 MIN_SIDE = 16  # pixels

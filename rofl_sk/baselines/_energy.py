@@ -14,9 +14,7 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._angles import check_fov
-from rofl_sk._fields.layout import check_origin
-from rofl_sk._fields.window import Window, pixels_within
+from rofl_sk._fields.window import make_window, pixels_within
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._images.checks import check_range
 from rofl_sk._images.color import white_level
@@ -227,11 +225,8 @@ class MotionEnergy(
     def _find_crop(self) -> tuple[slice, ...]:
         if self.fov is None:
             return tuple(slice(0, side) for side in self.frame_shape_)
-        check_fov(self.fov)
-        check_number(self.pixels_per_degree, "pixels_per_degree", 0, strict=True)
-        origin = check_origin(self.origin)
-        window = Window((2, 2), self.fov, origin, self.pixels_per_degree, "linear")
-        y, x = window.pixel_edges(self.frame_shape_)
+        window = make_window(2, self.fov, self.origin, self.pixels_per_degree, "linear")
+        origin, (y, x) = window.origin, window.pixel_edges(self.frame_shape_)
         edges = y - origin[1], x - origin[0]
         if any(e.min() >= self.fov or e.max() <= -self.fov for e in edges):
             raise ValueError(

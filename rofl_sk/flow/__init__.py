@@ -4,11 +4,7 @@ from rofl_sk.flow._dense import DenseFlowTransformer
 from rofl_sk.flow._dots import write_dot_movie
 from rofl_sk.flow._generator import ROFLGenerator
 from rofl_sk.flow._natural import NaturalFlowGenerator
-from rofl_sk.flow._probing import (
-    MotionTuning,
-    motion_tuning,
-    receptive_fields,
-)
+from rofl_sk.flow._probing import MotionTuning, motion_tuning, receptive_fields
 from rofl_sk.flow._stimuli import HeadingFlow, Hyperflow, UniformMotion
 from rofl_sk.flow._synthesis import distinguishing_flow, preferred_flow
 from rofl_sk.flow._video import VideoFlow

@@ -5,21 +5,20 @@ import os
 import tempfile
 from collections.abc import Iterator
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from rofl_sk._fields.layout import check_fields, check_grid, check_origin
+from rofl_sk._fields.layout import check_fields
 from rofl_sk._fields.units import warn_of_units
-from rofl_sk._fields.window import Window
+from rofl_sk._fields.window import Window, make_window
 from rofl_sk._memory import check_memory
 from rofl_sk._optional import import_optional
-from rofl_sk._paths import PathLike, as_path
+from rofl_sk._paths import PathLike, as_path, writable_path
 from rofl_sk._reporting import progress, warn
-from rofl_sk._validation import check_number, check_option, plain_arguments
+from rofl_sk._validation import check_number, plain_arguments
 
 _FFV1: tuple[str, dict[str, str]] = ("ffv1", {})
 _H264 = ("libx264", {"qp": "0", "preset": "veryfast"})
@@ -116,19 +115,6 @@ def _screen_shape(window: Window, screen: Any) -> tuple[int, int]:
     return rows, columns
 
 
-def _check_path(path: PathLike) -> Path:
-    target = Path(os.path.realpath(as_path(path)))
-    if as_path(path).suffix.lower() not in _CODECS:
-        raise ValueError(
-            f"path must end in one of {list(_CODECS)}, to be lossless; got {path}."
-        )
-    if not target.parent.is_dir():
-        raise FileNotFoundError(
-            f"Cannot write {path}: its folder does not exist. Create {target.parent}."
-        )
-    return target
-
-
 @plain_arguments
 def write_dot_movie(
     path: PathLike,
@@ -211,21 +197,19 @@ def write_dot_movie(
     >>> len(shown), round(float(np.degrees(again[1:, 289:].mean())))
     (12, 8)
     """
-    av, target = import_optional("av", "video"), _check_path(path)
+    av, suffix = import_optional("av", "video"), as_path(path).suffix.lower()
+    if suffix not in _CODECS:
+        raise ValueError(
+            f"path must end in one of {list(_CODECS)}, to be lossless; got {path}."
+        )
+    target = writable_path(path)
     is_one = isinstance(flow, np.ndarray) and flow.ndim == 3 and len(flow) == 2
     fields = check_fields(np.asanyarray(flow)[None] if is_one else flow, square=False)
     warn_of_units(fields)
-    positive = {
-        "pixels_per_degree": pixels_per_degree,
-        "density": density,
-        "dot_size": dot_size,
-    }
-    for name, value in positive.items():
-        check_number(value, name, 0, strict=True)
+    check_number(density, "density", 0, strict=True)
+    check_number(dot_size, "dot_size", 0, strict=True)
     check_number(frame_rate, "frame_rate", 1, 1000)
-    check_option(projection, "projection", ("linear", "tangent"))
-    grid = check_grid(fields.shape[2:], fov, 2)
-    window = Window(grid, fov, check_origin(origin), pixels_per_degree, projection)
+    window = make_window(fields.shape[2:], fov, origin, pixels_per_degree, projection)
     shape = _screen_shape(window, screen)
 
     held, life = 1.0, math.inf  # frames
@@ -241,7 +225,7 @@ def write_dot_movie(
             "Raise duration or lifetime, which are in seconds."
         )
     radius = max(dot_size * pixels_per_degree, _LEAST_DOT) / 2
-    n_dots = math.ceil(density * math.prod(grid) * window.spacing**2)
+    n_dots = math.ceil(density * math.prod(window.shape) * window.spacing**2)
     check_memory(
         16 * n_frames + 4 * math.prod(shape) + 40 * n_dots * (2 * radius + 5) ** 2,
         f"{n_dots:,} dots on {shape[0]:,} × {shape[1]:,} pixels",
@@ -251,7 +235,6 @@ def write_dot_movie(
     steps, random = np.degrees(fields) / frame_rate, check_random_state(random_state)
     moving = _move_dots(steps, shown, window.spacing, n_dots, life, random)
 
-    suffix = as_path(path).suffix.lower()
     codec, options = _CODECS[suffix]
     with tempfile.TemporaryDirectory(prefix=".rofl_sk-", dir=target.parent) as folder:
         unfinished = f"{folder}/movie{suffix}"

@@ -9,14 +9,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
 from rofl_sk._fields.dense import iter_frames
-from rofl_sk._fields.layout import (
-    Size,
-    check_grid,
-    check_origin,
-    warn_if_passes_for_square,
-)
+from rofl_sk._fields.layout import Size, warn_if_passes_for_square
 from rofl_sk._fields.names import pixel_names
-from rofl_sk._fields.window import Motion, Window
+from rofl_sk._fields.window import Motion, Window, make_window
 from rofl_sk._reporting import warn
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option
 from rofl_sk.flow._gaze import Showings, check_gaze, wrong_length
@@ -64,12 +59,10 @@ class WindowTransformer(PlainParamsMixin, TransformerMixin, BaseEstimator):
         return tags
 
     def _window(self) -> Window:
-        shape = check_grid(self.size, self.fov, 2)
-        check_number(self.pixels_per_degree, "pixels_per_degree", 0, strict=True)
         check_number(self.frame_rate, "frame_rate", 0, strict=True)
-        check_option(self.projection, "projection", ["linear", "tangent"])
-        origin = check_origin(self.origin)
-        return Window(shape, self.fov, origin, self.pixels_per_degree, self.projection)
+        return make_window(
+            self.size, self.fov, self.origin, self.pixels_per_degree, self.projection
+        )
 
     def _gaze(self, gaze: ArrayLike | None) -> np.ndarray | None:
         if gaze is None and self._expects_gaze:

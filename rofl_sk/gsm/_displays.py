@@ -10,7 +10,7 @@ from rofl_sk._angles import warn_if_radians
 from rofl_sk._arrays import as_array
 from rofl_sk._memory import check_memory
 from rofl_sk._validation import check_number, plain_arguments
-from rofl_sk.gsm._filters import FILTER_DIAMETER, PATCH_SIZE, WAVELENGTH, turned_grid
+from rofl_sk.gsm._kernels import FILTER_DIAMETER, PATCH_SIZE, WAVELENGTH, turned_grid
 
 
 def _check_angle(angle: float, name: str) -> None:

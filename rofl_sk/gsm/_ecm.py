@@ -41,8 +41,6 @@ class Settings(NamedTuple):
         check_number(self.tol, "tol", 0)
         check_number(self.max_iter, "max_iter", 1, integer=True)
         check_number(self.n_init, "n_init", 1, integer=True)
-        if self.verbose != "auto":
-            check_number(self.verbose, 'verbose, unless "auto",', 0, integer=True)
 
 
 class Solution(NamedTuple):

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import check_numeric
 from rofl_sk.gsm._displays import annulus, bar_display, flankers, grating
-from rofl_sk.gsm._filters import FILTER_DIAMETER
+from rofl_sk.gsm._kernels import FILTER_DIAMETER
 from rofl_sk.gsm._neurons import ModelNeurons, as_neuron_model
 from rofl_sk.gsm._v1 import V1Transformer
 

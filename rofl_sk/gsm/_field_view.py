@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from rofl_sk._memory import check_memory
-from rofl_sk.gsm._filters import FILTER_DIAMETER, PATCH_SIZE, make_kernels
+from rofl_sk.gsm._kernels import FILTER_DIAMETER, PATCH_SIZE, make_kernels
 from rofl_sk.gsm._neuron_model import NeuronModel
 from rofl_sk.gsm._resampling import line_weights, resample
 from rofl_sk.gsm._wavelength import retune
@@ -19,9 +19,7 @@ MAX_SHIFT, MAX_ZOOM = 5.5, 1.6  # in model pixels, of which a field spans 9; a f
 # A search slides between the nodes of a lattice of geometries. What it needs at a node
 # depends on the images alone, so one neuron's folds share it and see no held-out count.
 SPACING = np.array([2 / 3, 2 / 3, 0.11, 0.11, 7.5])
-STRETCH_STEP = (
-    0.01  # stretches are multiples of this, so `retune` meets few wavelengths
-)
+STRETCH_STEP = 0.01  # log wavelengths are multiples of this, so `retune` can cache
 _DIFFERENCE = STRETCH_STEP / SPACING[3]  # of the spacing
 _N_REMEMBERED = 256  # geometries
 

@@ -27,7 +27,7 @@ from rofl_sk.gsm._distribution import (
     infer_rows,
 )
 from rofl_sk.gsm._ecm import Settings, Solution, check_size, fit_mixture
-from rofl_sk.gsm._filters import are_filter_names, filter_names, in_filter_order
+from rofl_sk.gsm._kernels import are_filter_names, filter_names, in_filter_order
 from rofl_sk.gsm._layout import (
     CENTER,
     JOINTS,

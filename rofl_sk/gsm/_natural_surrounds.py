@@ -4,20 +4,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rofl_sk._images.checks import check_range
 from rofl_sk._images.color import to_luminance
 from rofl_sk._reporting import warn
 from rofl_sk._validation import check_number
 from rofl_sk.gsm._experiments import Neurons
-from rofl_sk.gsm._filters import (
+from rofl_sk.gsm._kernels import (
     FILTER_DIAMETER,
     PATCH_SIZE,
-    check_patches,
     filter_patches,
     middle_of,
     turned_grid,
 )
 from rofl_sk.gsm._neurons import as_neuron_model
+from rofl_sk.gsm._patches import read_patches
 
 _MOST_BINS, _PATCHES_PER_CELL = 10, 25
 _FLAT = 1e-9  # a smaller drive is round-off
@@ -87,8 +86,7 @@ def natural_suppression(
     """
     model = as_neuron_model(neurons, "neurons")
     judging = model if judge is None else as_neuron_model(judge, "judge")
-    keep, pixels = check_number(keep, "keep", 0, 1), check_patches(patches)
-    check_range(pixels, "patches")
+    keep, pixels = check_number(keep, "keep", 0, 1), read_patches(patches)
     large = to_luminance(middle_of(pixels))
     disc = np.hypot(*turned_grid(PATCH_SIZE, 0)) <= FILTER_DIAMETER / 2
     large -= large[:, disc].mean(axis=1)[:, None, None]

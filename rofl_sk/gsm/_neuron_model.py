@@ -7,7 +7,8 @@ from sklearn.utils import gen_batches
 
 from rofl_sk._center_surround import ORIENTATIONS
 from rofl_sk.gsm._distribution import Parameters, check_magnitude, infer_rows
-from rofl_sk.gsm._filters import CenterSurroundFilters, filter_patches, make_kernels
+from rofl_sk.gsm._filters import CenterSurroundFilters
+from rofl_sk.gsm._kernels import filter_patches, make_kernels
 from rofl_sk.gsm._layout import Layout, neuron_rows
 from rofl_sk.gsm._posterior import draw_gaussians
 

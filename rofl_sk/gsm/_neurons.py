@@ -11,26 +11,20 @@ from sklearn.utils import check_random_state
 from rofl_sk._angles import warn_if_radians
 from rofl_sk._arrays import check_numeric
 from rofl_sk._center_surround import ORIENTATIONS, count_phases
-from rofl_sk._images.checks import check_image, check_range
+from rofl_sk._images.checks import check_image
 from rofl_sk._reporting import warn
 from rofl_sk.gsm._distribution import check_magnitude
-from rofl_sk.gsm._filters import (
+from rofl_sk.gsm._filters import CenterSurroundFilters
+from rofl_sk.gsm._kernels import (
     PATCH_SIZE,
     WAVELENGTH,
-    CenterSurroundFilters,
-    check_patches,
     convolve_in_strips,
     filter_patches,
 )
 from rofl_sk.gsm._mixture import GSMMixture
 from rofl_sk.gsm._neuron_model import NeuronModel
+from rofl_sk.gsm._patches import read_patches
 from rofl_sk.gsm._wavelength import has_other_wavelength
-
-
-def _check_patches(patches: ArrayLike) -> np.ndarray:
-    pixels = check_patches(patches)
-    check_range(pixels, "patches")
-    return pixels
 
 
 class NeuronsMixin:
@@ -58,7 +52,7 @@ class NeuronsMixin:
         if angles.ndim != 1:
             raise ValueError(f"orientations must be 1-D; got shape {angles.shape}.")
         warn_if_radians(angles, "orientations")
-        return self._neuron_model().respond_at(_check_patches(patches), angles)
+        return self._neuron_model().respond_at(read_patches(patches), angles)
 
     def coassignment(self, patches: ArrayLike) -> np.ndarray:
         """Return the probability that the centre shares a mixer with each surround.
@@ -74,7 +68,7 @@ class NeuronsMixin:
             For the surround of each neuron's own orientation. It is always 1 for a
             shared mixer, and 0 with no surround.
         """
-        return self._neuron_model().view(_check_patches(patches)).coassignment
+        return self._neuron_model().view(read_patches(patches)).coassignment
 
     def sample_responses(
         self,
@@ -101,7 +95,7 @@ class NeuronsMixin:
         ndarray of shape (n_samples, n_patches, 4)
         """
         model = self._neuron_model()
-        outputs = filter_patches(_check_patches(patches), model.filters.kernels_)
+        outputs = filter_patches(read_patches(patches), model.filters.kernels_)
         rng = check_random_state(random_state)
         return model.draw(check_magnitude(outputs), n_samples, rng)
 

@@ -17,18 +17,14 @@ from rofl_sk._arrays import check_numeric, list_names
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._images.checks import check_range
 from rofl_sk._reporting import patient_progress, warn_undefined
-from rofl_sk._tables import column_labels, column_names, match_columns
+from rofl_sk._tables import column_names, match_columns, target_labels
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option
-from rofl_sk.gsm._counts import (
-    Tuning,
-    TuningReadOut,
-    fit_tuning,
-    pool_counts,
-)
+from rofl_sk.gsm._counts import Tuning, TuningReadOut, fit_tuning, pool_counts
 from rofl_sk.gsm._field_search import Cell, CellReadOut, best_if_misplaced, fit_cell
 from rofl_sk.gsm._field_view import FieldView
-from rofl_sk.gsm._fields import check_fields
-from rofl_sk.gsm._filters import FILTER_DIAMETER, check_fitted_patches
+from rofl_sk.gsm._kernels import FILTER_DIAMETER
+from rofl_sk.gsm._patches import check_fitted_patches
+from rofl_sk.gsm._receptive_fields import check_receptive_fields
 from rofl_sk.gsm._resampling import crop_field
 from rofl_sk.gsm._v1 import V1Transformer
 
@@ -218,14 +214,14 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         check_option(self.fit_receptive_field, "fit_receptive_field", [True, False])
         self.model_ = _fitted_model(self.model)
         images = self._check_images(X, reset=True)
-        self._labels = _neuron_labels(y)
+        self._labels = target_labels(y)
         counts = self._check_counts(y, len(images))
         self._is_single = np.ndim(y) == 1
         names = column_names(y, counts.shape[-1])
         scale = check_number(
             self.pixels_per_degree, "pixels_per_degree", 0, strict=True
         )
-        self._fields = scale * check_fields(self.origin, self.diameter, names)
+        self._fields = scale * check_receptive_fields(self.origin, self.diameter, names)
         return images, counts
 
     def _store(self, tunings: list[Tuning], angles: np.ndarray) -> None:
@@ -251,9 +247,8 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         self.phase_ = tuned * np.degrees([cell.phase for cell in cells]) % 360
 
     def _names(self) -> pd.Index:
-        return (
-            pd.RangeIndex(len(self._fields)) if self._labels is None else self._labels
-        )
+        n_neurons = len(self._fields)
+        return pd.RangeIndex(n_neurons) if self._labels is None else self._labels
 
     def _check_images(self, X: ArrayLike, reset: bool) -> np.ndarray:
         images = check_fitted_patches(self, X, reset)
@@ -266,7 +261,7 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         """Return the counts as (n_repeats, n_images, n_neurons)."""
         if y is None:
             raise ValueError("This requires y to be passed, but the target y is None.")
-        if _is_list_of_tables(y):
+        if isinstance(y, list | tuple):
             y = [match_columns(table, self._labels, "y") for table in y]
         y = match_columns(y, self._labels, "y")
         given = check_numeric(
@@ -297,7 +292,8 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
     ) -> Iterator[Batch]:
         """Fit prepared regressors that differ only in `model`, in batches of neurons.
 
-        They share the work on the images. Each batch is what would cross-validate it.
+        They share the resampling of the images. Each batch holds the read-outs and
+        features with which to cross-validate its neurons.
         """
         first, pooled = regressors[0], pool_counts(counts)
         models = [regressor.model_._neuron_model() for regressor in regressors]
@@ -332,7 +328,7 @@ class V1Regressor(PlainParamsMixin, MultiOutputMixin, RegressorMixin, BaseEstima
         Y: np.ndarray,
         bits: np.ndarray,
     ) -> Iterator[tuple[int, bool]]:
-        """Yield each neuron, and whether a better field changes its best model.
+        """Yield each neuron, and whether refitting its field changes its best model.
 
         `bits` are the held-out scores, (n_models, n_neurons).
         """
@@ -364,11 +360,3 @@ def _fitted_model(model: Any) -> V1Transformer:
         "sklearn.frozen.FrozenEstimator if it will be cloned.",
     )
     return copy(model)  # a later fit of the user's own rebinds its attributes
-
-
-def _is_list_of_tables(y: Any) -> bool:
-    return isinstance(y, list | tuple) and bool(y) and column_labels(y[0]) is not None
-
-
-def _neuron_labels(y: Any) -> Any:
-    return column_labels(y[0] if _is_list_of_tables(y) else y)

@@ -7,7 +7,7 @@ from PIL import Image
 from sklearn.utils import gen_batches
 
 from rofl_sk._images.color import to_luminance
-from rofl_sk.gsm._filters import FILTER_DIAMETER, PATCH_SIZE
+from rofl_sk.gsm._kernels import FILTER_DIAMETER, PATCH_SIZE
 
 _LOBES = 3
 _PIXELS_PER_BATCH = 2**21

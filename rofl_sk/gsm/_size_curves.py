@@ -82,7 +82,7 @@ def ratio_of_gaussians(shapes: np.ndarray, diameters: np.ndarray) -> np.ndarray:
     )
 
 
-class Family(NamedTuple):
+class CurveModel(NamedTuple):
     """A model of size tuning."""
 
     curves: Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -90,9 +90,9 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "gsm": Family(gsm_curves, 3),
-    "ratio_of_gaussians": Family(ratio_of_gaussians, 3),
-    "no_surround": Family(gsm_curves, 1),
+    "gsm": CurveModel(gsm_curves, 3),
+    "ratio_of_gaussians": CurveModel(ratio_of_gaussians, 3),
+    "no_surround": CurveModel(gsm_curves, 1),
 }
 
 
@@ -133,7 +133,7 @@ def _residuals(
 class CurveFitter:
     """Fits one family to any number of cells that saw the same distinct diameters."""
 
-    def __init__(self, family: Family, diameters: np.ndarray) -> None:
+    def __init__(self, family: CurveModel, diameters: np.ndarray) -> None:
         self.family, self.diameters = family, diameters
         smallest, largest = diameters[diameters > 0].min(), diameters.max()
         centers = np.linspace(np.log(smallest / 2), np.log(2 * largest), _N_CENTERS)

@@ -8,12 +8,7 @@ from numpy.typing import ArrayLike
 
 from rofl_sk._arrays import FLOATS, check_numeric
 from rofl_sk._validation import plain_arguments
-from rofl_sk.gsm._distribution import (
-    Inference,
-    Parameters,
-    check_magnitude,
-    infer_rows,
-)
+from rofl_sk.gsm._distribution import Inference, Parameters, check_magnitude, infer_rows
 from rofl_sk.gsm._ecm import Settings, check_size, fit_mixture
 from rofl_sk.gsm._layout import layout_of
 

@@ -6,12 +6,7 @@ import numpy as np
 
 from rofl_sk.gsm._distribution import Parameters
 from rofl_sk.gsm._ecm import Settings, Solution, fit_mixture
-from rofl_sk.gsm._layout import (
-    Layout,
-    make_layout,
-    neuron_layout,
-    neuron_rows,
-)
+from rofl_sk.gsm._layout import Layout, make_layout, neuron_layout, neuron_rows
 
 # The independent component's covariances, as multiples of the shared one's blocks. The
 # centre's makes a lone centre respond about equally in both components, so that no

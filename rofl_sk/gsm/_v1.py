@@ -14,14 +14,11 @@ from rofl_sk._images.checks import check_range
 from rofl_sk._validation import PlainParamsMixin, check_number, check_option
 from rofl_sk.gsm._distribution import Parameters, check_magnitude, check_parameters
 from rofl_sk.gsm._ecm import Settings
-from rofl_sk.gsm._filters import (
-    WAVELENGTH,
-    CenterSurroundFilters,
-    check_fitted_patches,
-    filter_patches,
-)
+from rofl_sk.gsm._filters import CenterSurroundFilters
+from rofl_sk.gsm._kernels import WAVELENGTH, filter_patches
 from rofl_sk.gsm._neuron_model import NeuronModel
 from rofl_sk.gsm._neurons import NeuronsMixin
+from rofl_sk.gsm._patches import check_fitted_patches
 from rofl_sk.gsm._saving import SavingMixin
 from rofl_sk.gsm._surrounds import fit_surround, surround_layout
 

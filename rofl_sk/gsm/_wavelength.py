@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from rofl_sk.gsm._distribution import Parameters
-from rofl_sk.gsm._filters import WAVELENGTH, make_kernels
+from rofl_sk.gsm._kernels import WAVELENGTH, make_kernels
 from rofl_sk.gsm._layout import make_layout
 from rofl_sk.gsm._neuron_model import NeuronModel
 
@@ -50,10 +50,8 @@ def retune(model: NeuronModel, wavelength: float) -> Parameters:
     weights, covariances, noise = model.parameters
     if wavelength == model.filters.wavelength:
         return model.parameters
-    filters, groups = (
-        model.filters,
-        tuple(tuple(c.tolist()) for c in model.layout.columns),
-    )
+    filters = model.filters
+    groups = tuple(tuple(columns.tolist()) for columns in model.layout.columns)
     whiten, old = _expected_powers(filters.n_phases, filters.wavelength, groups, -0.5)
     color, new = _expected_powers(filters.n_phases, wavelength, groups, 0.5)
     maps = map(np.matmul, color, whiten)

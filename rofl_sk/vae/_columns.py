@@ -13,11 +13,6 @@ from rofl_sk._validation import check_number
 from rofl_sk.vae.training._data import as_rows, check_values
 
 
-def _same_labels(a: Any, b: Any) -> bool:
-    """Compare two lists of column labels, either of which may be None."""
-    return np.array_equal(a, b)
-
-
 def in_fitted_order(model: Any, X: Any) -> Any:
     """Check the columns of `X` against those of `fit`, and put them in order."""
     labels, names = column_labels(X), getattr(model, "feature_names_in_", None)
@@ -25,9 +20,9 @@ def in_fitted_order(model: Any, X: Any) -> Any:
         return X  # `Fields` has the clearer message for a wrong shape
     blueprint, are_pixels = model.net_.blueprint_, False
     if blueprint.takes_flow and labels is not None:
-        if not _same_labels(labels, names):  # format 1 may hold another order
+        if not np.array_equal(labels, names):  # format 1 may hold another order
             X = in_pixel_order(X)
-        are_pixels = _same_labels(column_labels(X), pixel_names(blueprint.size))
+        are_pixels = np.array_equal(column_labels(X), pixel_names(blueprint.size))
     if names is not None or not are_pixels:
         X = check_columns(model, X, reset=False)
     return as_rows(X)
@@ -36,7 +31,7 @@ def in_fitted_order(model: Any, X: Any) -> Any:
 def check_input_features(model: Any, names: Any) -> None:
     """Refuse `names` that are not those of `fit`. Pixels may come in any order."""
     fitted = getattr(model, "feature_names_in_", None)
-    differ = names is not None and not _same_labels(names, fitted)
+    differ = names is not None and not np.array_equal(names, fitted)
     if differ and model.net_.blueprint_.takes_flow:
         names = in_pixel_order(pd.DataFrame(columns=names)).columns
     OneToOneFeatureMixin.get_feature_names_out(model, names)

@@ -12,8 +12,8 @@ from skorch import NeuralNet
 from torch import nn
 
 from rofl_sk.vae.networks import read_blueprint
-from rofl_sk.vae.training._checkpoint import export_net, import_net
 from rofl_sk.vae.training._net import Clock
+from rofl_sk.vae.training._state import export_net, import_net
 
 
 class _Part(nn.Module):

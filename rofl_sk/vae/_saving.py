@@ -12,14 +12,9 @@ from rofl_sk._storage import as_json, labels_from_json, load_model, save_model
 from rofl_sk.vae._fitting import TrainableAutoencoder
 from rofl_sk.vae.networks import Architecture, UnknownNetworkError, read_blueprint
 from rofl_sk.vae.networks._family import Blueprint
-from rofl_sk.vae.training._checkpoint import (
-    FORMAT_VERSION,
-    Arrays,
-    export_net,
-    import_net,
-)
 from rofl_sk.vae.training._hardware import CPU, own_modes
 from rofl_sk.vae.training._net import VAENet
+from rofl_sk.vae.training._state import FORMAT_VERSION, Arrays, export_net, import_net
 
 _ZERO_RUN = 16  # weights in a row; training leaves none at exactly zero
 

@@ -7,7 +7,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from sklearn.utils.validation import validate_data
 
 from rofl_sk.gsm import CenterSurroundFilters, equalize_contrast, flankers, grating
-from rofl_sk.gsm._filters import turned_grid
+from rofl_sk.gsm._kernels import turned_grid
 from rofl_sk.gsm._layout import turn_matrix
 
 

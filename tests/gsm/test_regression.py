@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from rofl_sk.datasets import sample_patches
 from rofl_sk.gsm import V1Regressor, V1Transformer, grating
 from rofl_sk.gsm._counts import fit_tuning, pool_counts
-from rofl_sk.gsm._filters import make_kernels
+from rofl_sk.gsm._kernels import make_kernels
 from rofl_sk.gsm._resampling import crop_field
 from rofl_sk.gsm._wavelength import retune
 

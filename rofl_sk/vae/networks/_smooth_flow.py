@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rofl_sk.vae.networks._layers import outer
+
 
 def polynomials(size: int, degree: int) -> Tensor:
     """Products of Legendre polynomials in x and y, of shape (n_terms, n_pixels).
@@ -15,6 +17,24 @@ def polynomials(size: int, degree: int) -> Tensor:
     p *= np.sqrt(2 * np.arange(degree + 1) + 1)[:, None]
     terms = [np.outer(p[i], p[t - i]) for t in range(degree + 1) for i in range(t + 1)]
     return torch.tensor(np.array(terms), dtype=torch.float32).flatten(1)
+
+
+def monomials(size: int) -> Tensor:
+    """The pixels' 1, x, y, x², xy and y², of shape (6, n_pixels)."""
+    x = ((2 * torch.arange(size) + 1) / size - 1).repeat(size)
+    y = x.view(size, size).T.flatten()
+    return torch.stack([torch.ones_like(x), x, y, x * x, x * y, y * y])
+
+
+def fit_basis(flow: Tensor, coefficients: Tensor, weights: Tensor) -> Tensor:
+    """Return the basis (k, 2, n_pixels) that best gives `flow` from `coefficients`.
+
+    It is least squares at each pixel, with `weights` (n, n_pixels), all in float64.
+    """
+    k = coefficients.shape[1]
+    normal = (weights.T @ outer(coefficients, coefficients)).view(-1, k, k)
+    right = torch.einsum("ncp,nk->pkc", flow * weights[:, None], coefficients)
+    return torch.linalg.solve(normal + 1e-4 * torch.eye(k), right).permute(1, 2, 0)
 
 
 def robust_fit(flow: Tensor, basis: Tensor, n_iter: int = 4) -> tuple[Tensor, Tensor]:
@@ -51,8 +71,7 @@ def describe_region(
 ) -> tuple[Tensor, Tensor]:
     """Return the moments (n, 6) of `mask` and the affine fit (n, 6) of the flow on it.
 
-    `masked` (n, 2, n_pixels) is the flow times the mask, and `grid` holds the
-    pixels' 1, x, y, x², xy and y².
+    `masked` (n, 2, n_pixels) is the flow times the mask, and `grid` is the `monomials`.
     """
     sums = mask @ grid.T
     area = sums[:, :1] + 1e-3

@@ -1,4 +1,4 @@
-"""A net's state as plain data, and the checkpoints from which training resumes."""
+"""The checkpoints from which training resumes: their names, writing and reading."""
 
 import hashlib
 import json
@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import joblib
-import numpy as np
 import torch
 from sklearn.utils import check_random_state
 from skorch.callbacks import Callback
-from skorch.history import History
 
 from rofl_sk._paths import as_path
 from rofl_sk._reporting import warn
@@ -21,52 +19,18 @@ from rofl_sk._storage import as_json, load_model, save_model
 from rofl_sk.vae.networks import FAMILIES, format_1_params
 from rofl_sk.vae.networks._family import Blueprint, Recipe
 from rofl_sk.vae.training._data import Fields
-from rofl_sk.vae.training._net import Clock, VAENet, make_net
+from rofl_sk.vae.training._net import VAENet
 from rofl_sk.vae.training._plan import Plan, Settings
+from rofl_sk.vae.training._state import (
+    FORMAT_VERSION,
+    export_net,
+    import_net,
+    to_arrays,
+    to_tensors,
+)
 
-FORMAT_VERSION = 2
 _KIND = "training checkpoint"
 _INTERVAL = 60.0  # seconds between checkpoints within an epoch
-
-Arrays = dict[str, np.ndarray]
-
-
-def _prefixed(prefix: str, tensors: dict[str, torch.Tensor]) -> Arrays:
-    return {f"{prefix}/{name}": t.detach().cpu().numpy() for name, t in tensors.items()}
-
-
-def _under(prefix: str, arrays: Arrays) -> dict[str, torch.Tensor]:
-    return {
-        name.removeprefix(f"{prefix}/"): torch.tensor(array)
-        for name, array in arrays.items()
-        if name.startswith(f"{prefix}/")
-    }
-
-
-def export_net(net: VAENet) -> tuple[dict[str, Any], Arrays]:
-    """Return all but the optimiser's state, as JSON-like data and arrays."""
-    state = {
-        "blueprint": net.blueprint_.describe(),
-        "clock": asdict(net.clock_),
-        "history": as_json(net.history.to_list(), str, skipkeys=True),
-    }
-    weights = _prefixed("weights", net.module_.state_dict())
-    return state, weights | _prefixed("running", net.running_)
-
-
-def import_net(
-    blueprint: Blueprint,
-    state: dict[str, Any],
-    arrays: Arrays,
-    recipe: Recipe | None = None,
-) -> VAENet:
-    """Rebuild the net that `export_net` described."""
-    net = make_net(blueprint, state["clock"]["seed"], recipe)
-    net.module_.load_state_dict(_under("weights", arrays))
-    net.running_ = _under("running", arrays)
-    net.clock_ = Clock(**state["clock"])
-    net.history = History(state["history"])
-    return net
 
 
 def _format_1_names(
@@ -156,7 +120,7 @@ def resume(path: Path, blueprint: Blueprint, plan: Plan, seeded: bool) -> VAENet
         )
     optimizer = net.optimizer_.state_dict()
     optimizer["state"] = {int(i): v for i, v in state.get("optimizer", {}).items()}
-    for name, tensor in _under("optimizer", arrays).items():
+    for name, tensor in to_tensors("optimizer", arrays).items():
         index, key = name.split("/")
         optimizer["state"].setdefault(int(index), {})[key] = tensor
     net.optimizer_.load_state_dict(optimizer)
@@ -184,7 +148,7 @@ class Checkpoint(Callback):
         state["optimizer"] = {}
         for index, values in net.optimizer_.state_dict()["state"].items():
             tensors = {k: v for k, v in values.items() if torch.is_tensor(v)}
-            arrays |= _prefixed(f"optimizer/{index}", tensors)
+            arrays |= to_arrays(f"optimizer/{index}", tensors)
             state["optimizer"][index] = {k: values[k] for k in values.keys() - tensors}
         try:
             save_model(self.path, _KIND, FORMAT_VERSION, state, arrays)

@@ -158,11 +158,9 @@ class VAENet(NeuralNet):
 
     def _tick(self, seconds: float) -> None:
         clock, plan = self.clock_, self.plan_
-        clock.step, clock.batch, clock.seconds = (
-            clock.step + 1,
-            clock.batch + 1,
-            seconds,
-        )
+        clock.step += 1
+        clock.batch += 1
+        clock.seconds = seconds
         if plan.endless:
             clock.streamed += 1
             clock.progress += self.step_size

@@ -25,11 +25,6 @@ _BATCH_BYTES = 2**29
 _REMEDY = "Work in parts, or give transform() a memory-mapped array as `out`."
 
 
-def _write_latents(trace: Trace, out: np.ndarray) -> None:
-    """Join the groups in `out` itself, which saves a copy of all the latents."""
-    np.concatenate([z.cpu().numpy() for z in trace.latents], axis=1, out=out)
-
-
 class Runner:
     """A network on a device. The estimator's own copy stays on the CPU."""
 
@@ -159,7 +154,8 @@ class Runner:
                 evidence = self.network.encode(fields.take(rows, self.device))
                 for draw in out:
                     trace, _ = self._descend(rows, evidence, rng)
-                    _write_latents(trace, draw[rows])
+                    groups = [z.cpu().numpy() for z in trace.latents]
+                    np.concatenate(groups, axis=1, out=draw[rows])
         return out
 
     def scores(self, fields: Fields, n_draws: int, by_row: bool) -> np.ndarray:

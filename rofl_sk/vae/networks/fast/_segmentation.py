@@ -11,7 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from rofl_sk.vae.networks._errors import lengths
-from rofl_sk.vae.networks._smooth_flow import describe_region, polynomials, robust_fit
+from rofl_sk.vae.networks._smooth_flow import (
+    describe_region,
+    fit_basis,
+    monomials,
+    polynomials,
+    robust_fit,
+)
 from rofl_sk.vae.networks.fast._loss import sum_by_layer
 
 RANK = 8
@@ -58,12 +64,7 @@ def learn_basis(flow: Tensor, start: Tensor, n_iter: int = 2) -> Tensor:
         # The fit's own weights would keep excluding a pixel that starts out misfitted.
         weights = (1 - outlier_mask(residual)).square()
         weights = weights / c.square().sum(dim=1, keepdim=True).clamp(min=0.1)
-        c, weights = c.double(), weights.double()
-        normal = weights.T @ (c[:, :, None] * c[:, None]).flatten(1)
-        normal = normal.view(-1, RANK, RANK) + 1e-4 * torch.eye(RANK)
-        right = torch.einsum("ncp,nk->pkc", flow * weights[:, None], c)
-        fitted = torch.linalg.solve(normal, right).permute(1, 2, 0).flatten(1)
-        basis = leading(c, fitted)
+        basis = leading(c.double(), fit_basis(flow, c.double(), weights.double()))
     return basis
 
 
@@ -93,11 +94,9 @@ class Segmentation(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        axis = (2 * torch.arange(size) + 1) / size - 1
-        y, x = (a.flatten() for a in torch.meshgrid(axis, axis, indexing="ij"))
         flow_terms = polynomials(size, FLOW_DEGREE)
         constants = {
-            "grid": torch.stack([torch.ones_like(x), x, y, x * x, x * y, y * y]),
+            "grid": monomials(size),
             "flow_terms": flow_terms,
             "polynomial_fields": torch.block_diag(flow_terms, flow_terms),
             "mask_terms": polynomials(size, MASK_DEGREE),

@@ -108,10 +108,8 @@ class GeneralNetwork(ScaleFreeNetwork):
         drawing = self.sketch(trace, seen and seen.summary, gain, self.low_precision)
         # With these gradients, the sketch's latents would code pixels, not factors.
         with torch.no_grad():
-            form, sketch = (
-                drawing.form.detach(),
-                drawing.paint(drawing.logits.sigmoid()),
-            )
+            form = drawing.form.detach()
+            sketch = drawing.paint(drawing.logits.sigmoid())
         details = self.detail(
             trace, seen and seen.spectrum, form, sketch, log_speed, gain
         )

@@ -12,7 +12,13 @@ from torch.nn import functional as F
 
 from rofl_sk.vae.networks._errors import lengths
 from rofl_sk.vae.networks._layers import join, outer
-from rofl_sk.vae.networks._smooth_flow import describe_region, polynomials, robust_fit
+from rofl_sk.vae.networks._smooth_flow import (
+    describe_region,
+    fit_basis,
+    monomials,
+    polynomials,
+    robust_fit,
+)
 
 RANK = 12
 """Number of learned fields that span the dominant motion."""
@@ -73,10 +79,7 @@ def learn_subspace(flow: Tensor, start: Tensor, n_iter: int = 12) -> Tensor:
         coefficients, residual = robust_fit(flow, basis)
         c, weight = coefficients.double(), trust(residual, 0.003)
         weights = ((1 - figure_mask(residual)) * weight).square().double()
-        normal = (weights.T @ outer(c, c)).view(-1, RANK, RANK) + 1e-4 * torch.eye(RANK)
-        right = torch.einsum("ncp,nk->pkc", flow * weights[:, None], c)
-        fitted = torch.linalg.solve(normal, right).permute(1, 2, 0)
-        basis = leading(c * weight.sqrt(), fitted)
+        basis = leading(c * weight.sqrt(), fit_basis(flow, c, weights))
     return basis
 
 
@@ -93,13 +96,9 @@ class Summarizer(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        x = ((2 * torch.arange(size) + 1) / size - 1).repeat(size)
-        y = x.view(size, size).T.flatten()
         terms = polynomials(size, 3)
         smooth = terms[:, None, None] * torch.eye(2)[:, :, None]
-        self.register_buffer(
-            "grid", torch.stack([x**0, x, y, x * x, x * y, y * y]), persistent=False
-        )
+        self.register_buffer("grid", monomials(size), persistent=False)
         self.register_buffer("smooth_fields", smooth.flatten(0, 1), persistent=False)
         self.register_buffer("mask_terms", polynomials(size, 4), persistent=False)
         n_figure = 8 + len(self.mask_terms)

@@ -52,7 +52,7 @@ def _read_origin(origin: Any, neurons: pd.Index) -> np.ndarray:
     return _by_neuron(table, neurons, "origin")
 
 
-def check_fields(origin: Any, diameter: Any, neurons: pd.Index) -> np.ndarray:
+def check_receptive_fields(origin: Any, diameter: Any, neurons: pd.Index) -> np.ndarray:
     """Return each neuron's x, y and diameter, (n_neurons, 3)."""
     origin, n_neurons = _read_origin(origin, neurons), len(neurons)
     if isinstance(diameter, pd.Series):
