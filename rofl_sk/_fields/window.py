@@ -118,8 +118,8 @@ class Window:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each cell's mean motion while the gaze goes from `before` to `after`.
 
-        It is in radians. Also returns which cells hold a known pixel. The others take
-        the motion on the screen of the nearest that does.
+        It is in radians. Also returns which cells hold a known pixel. The other cells
+        take the motion of the nearest cell that does.
         """
         (u, v), known = split_known(motion.flow)
         visible = known if motion.visible is None else known & motion.visible

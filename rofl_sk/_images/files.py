@@ -20,7 +20,7 @@ _discolored: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
 
 
 def _misread_layout(path: Path, spec: Any) -> str | None:
-    """Name a TIFF's layout, if the decoder gets it wrong without a word."""
+    """Name a TIFF's layout, if it is one that the decoder silently misreads."""
     import OpenImageIO as oiio
 
     kind = spec.get_int_attribute("tiff:PhotometricInterpretation", -1)
@@ -38,7 +38,7 @@ def _misread_layout(path: Path, spec: Any) -> str | None:
 
 
 def _as_shown(pixels: np.ndarray, spec: Any) -> np.ndarray:
-    """Turn a picture upright, and take the opacity out of its colours."""
+    """Apply a picture's orientation tag, and undo premultiplied alpha."""
     import OpenImageIO as oiio
 
     image = oiio.ImageBuf(pixels)
@@ -87,7 +87,7 @@ def read_pixels(path: PathLike) -> np.ndarray:
 
 
 def note_lost_color(grey: np.ndarray) -> None:
-    """Remember, while it lives, that an array is a colour file's luminance."""
+    """Mark an array as the luminance of a colour file, for as long as it exists."""
     _discolored[id(grey)] = grey
 
 

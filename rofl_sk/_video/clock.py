@@ -24,9 +24,10 @@ class Timing:
 
 
 def _fit(stamps: np.ndarray, unit: float, periods: list[float]) -> np.ndarray | None:
-    """Return times on a steady clock that round to `stamps`, or None if none do.
+    """Return evenly spaced times that round to `stamps`, or None if there are none.
 
-    Frames may be missing from that clock. One of `periods` is used if it fits.
+    Frames may have been dropped. `unit` is the rounding, in ticks. The stated `periods`
+    are tried before a fitted one.
     """
     steps = np.diff(stamps)
     median = np.quantile(steps, 0.5, method="lower")
@@ -44,7 +45,7 @@ def _fit(stamps: np.ndarray, unit: float, periods: list[float]) -> np.ndarray | 
 def _steady_parts(
     stamps: np.ndarray, unit: float, periods: list[float]
 ) -> list[np.ndarray]:
-    """Halve the stamps until each part has a steady clock. Parts share their ends."""
+    """Bisect the stamps until each part has a constant rate. Parts share their ends."""
     times = _fit(stamps, unit, periods) if len(stamps) <= _LONGEST_FIT else None
     if times is not None or len(stamps) <= _SHORTEST_FIT:
         return [stamps if times is None else times]
@@ -54,9 +55,9 @@ def _steady_parts(
 
 
 def _counts_frames(steps: np.ndarray) -> bool:
-    """Tell whether a tick is a frame, so that a step of 2 is a frame that was dropped.
+    """Tell whether timestamps count frames, so that a step of 2 is a dropped frame.
 
-    Rounding gives such steps at regular places.
+    Rounding gives such steps too, but at regular intervals.
     """
     gaps = np.diff(np.flatnonzero(steps > 1))
     is_regular = len(gaps) > 1 and np.mean(np.abs(gaps - np.median(gaps)) <= 1) > 0.9
@@ -91,7 +92,7 @@ def use_frame_rate(intervals: np.ndarray) -> str:
 
 
 class Clock:
-    """Gives each frame in turn its seconds since the first and since the last."""
+    """Gives each frame in turn its onset, and the interval before it, in seconds."""
 
     def __init__(self, rate: float) -> None:
         self._rate, self._index = rate, -1

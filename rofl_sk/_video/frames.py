@@ -85,7 +85,7 @@ class Video:
         self.n_frames = n_frames
 
     def count(self, expected: int) -> int | None:
-        """Return `n_frames` if it is as `expected`, and otherwise make sure of it."""
+        """Return the number of frames, decoding a file if it is not as `expected`."""
         if self.is_file and self.n_frames != expected:
             return sum(1 for _ in self._decode())
         return self.n_frames

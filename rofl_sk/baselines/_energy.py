@@ -32,10 +32,10 @@ _WHITE = 100  # pymoten's convention for luminance
 def _on_clock(
     pictures: Iterator[tuple[np.ndarray, float]], rate: float, reach: int
 ) -> Iterator[tuple[np.ndarray, int]]:
-    """Yield what is on show at each tick, and how many frames begin there.
+    """Yield the frame shown at each tick of `rate`, and how many frames start there.
 
-    The first and last frames are held for `reach` more ticks. No filter can tell a
-    longer pause from one of twice that.
+    The first and last frames are held for `reach` more ticks. A pause is cut to twice
+    that, which changes no filter's output.
     """
     held, count, last = next(pictures)[0], 1, 0
     yield from [(held, 0)] * reach

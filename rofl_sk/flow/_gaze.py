@@ -1,4 +1,4 @@
-"""Follow the gaze through each showing of a movie."""
+"""The retinal flow of a movie under eye movements, for each presentation of it."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -87,7 +87,7 @@ class Showings:
         return np.min(parts, axis=(0, 1)), np.max(parts, axis=(0, 1))
 
     def show(self, frame_shape: tuple[int, ...]) -> None:
-        """Take the shape of the frames that follow, and check a still eye's window."""
+        """Record the frames' shape and, with no gaze, check that the window fits."""
         if frame_shape[:2] == self._frame_shape:
             return
         self._frame_shape = frame_shape[:2]

@@ -27,7 +27,11 @@ _CHUNK_VALUES = 2**21
 
 
 def _extents(fields: np.ndarray) -> np.ndarray:
-    """Return each field's top speed, roughness, roughness over energy, and area."""
+    """Return the four statistics that bound a search, as (n, 4).
+
+    They are a field's top speed, its roughness (the summed squared differences between
+    neighbours), roughness over energy, and its moving area as a participation ratio.
+    """
     speeds = np.hypot(fields[:, 0], fields[:, 1]).reshape(len(fields), -1)
     energy = np.vecdot(speeds, speeds)
     rough = sum(np.square(np.diff(fields, axis=a)).sum(axis=(1, 2, 3)) for a in (2, 3))
@@ -114,7 +118,7 @@ class _Search:
         return self._render(patches[:1])[0], found[0]
 
     def climb(self, drive: Drive, field: np.ndarray) -> np.ndarray:
-        """Turn a field up the gradient along `basis`, and add no energy."""
+        """Ascend the gradient within the span of `basis`, without raising the norm."""
         shape = -1, *field.shape
         limits = np.maximum(self.limits, _extents(field[None])[0])[:3]
         best = field.ravel().astype(np.float64)

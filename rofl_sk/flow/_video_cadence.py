@@ -24,9 +24,9 @@ def _alike(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 class Cadence:
-    """Watches each frame's motion for repeats, and for intervals that it ignores.
+    """Detects repeated frames, and uneven timestamps that the motion does not follow.
 
-    With a `content_rate`, repeats are expected, and their motion is filled in.
+    With a `content_rate`, repeats are expected, and they keep the preceding motion.
     """
 
     def __init__(self, content_rate: float | None) -> None:
@@ -38,7 +38,7 @@ class Cadence:
         self._n_still = 0
 
     def follow(self, motion: Motion, interval: float, is_lost: bool) -> Motion:
-        """Note the motion into the next frame, and return what stands for it."""
+        """Record a frame's motion, and return it corrected for `content_rate`."""
         sample, _ = split_known(motion.flow[::_STRIDE, ::_STRIDE])
         shown = 1.0 if motion.visible is None else motion.visible.mean()
         distance = np.hypot(*sample).mean() / shown if shown and not is_lost else np.nan

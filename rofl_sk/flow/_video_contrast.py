@@ -17,14 +17,14 @@ _SAMPLES, _ENOUGH = 2**14, 50  # pixels to look at; moving ones to judge by
 
 
 def _before_gap(deviations: np.ndarray) -> np.ndarray:
-    """Leave out the largest deviations, if a wide gap parts them from most others."""
+    """Drop the largest deviations, if a wide gap separates them from the others."""
     upper = np.sort(np.abs(deviations))[len(deviations) * 3 // 4 :]
     limits = upper[:-1][upper[1:] > _GAP * upper[:-1]]
     return deviations[np.abs(deviations) <= limits[0]] if len(limits) else deviations
 
 
 def _is_faint_picture(values: np.ndarray, whole_range: float) -> bool:
-    """Tell whether pixels of two frames span little, and are more alike than noise."""
+    """Tell whether pixels have low contrast, yet correlate between two frames."""
     low, high = np.quantile(values, [_FEW, 1 - _FEW])
     first, second = values.clip(low, high)
     is_alike = np.var(first + second) > 1.5 * np.var(first - second)
@@ -61,10 +61,11 @@ def _stretch(pair: np.ndarray, low: float, high: float) -> np.ndarray:
 
 
 def to_bytes(previous: np.ndarray, current: np.ndarray) -> list[np.ndarray]:
-    """Stretch two frames alike to fill the bytes, and return them as one array.
+    """Rescale two frames alike to the range of uint8, and return a list of such pairs.
 
-    If a few pixels lie far from the rest, there are two such arrays. The first clips
-    them, and mends those that are stuck. The second is for when they are the picture.
+    If a few pixels lie far from the rest, there are two pairs. The first clips those
+    outliers and median-filters stuck pixels. The second keeps the whole range, in case
+    the outliers are the stimulus, as sparse dots are.
     """
     pair = np.stack([previous, current]).astype(np.float32, copy=False)
     least, most = pair.min(), pair.max()

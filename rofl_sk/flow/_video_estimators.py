@@ -71,7 +71,7 @@ class Shrunk(NamedTuple):
 def _shows_little(
     pair: np.ndarray, stimulus: np.ndarray, inside: np.ndarray, is_still: bool
 ) -> bool:
-    """Tell whether a stimulus changes, but shows too little to tell its motion by."""
+    """Tell whether a changing stimulus is too small, or changes only at its rim."""
     area = stimulus.sum()
     if area > stimulus.size / 2:
         return False
@@ -97,9 +97,9 @@ def _is_poor(fit: Fit, inside: np.ndarray) -> bool:
 
 
 class DefaultEstimator:
-    """Dense inverse search or, for periodic patterns, the slowest flow that fits.
+    """Dense inverse search, or the method of Lucas and Kanade for periodic patterns.
 
-    It works on a shrunken crop that holds the window wherever the gaze takes it.
+    It works on a downsampled crop that holds the window wherever the gaze takes it.
     `n_threads` pairs of frames may be estimated at once.
     """
 
@@ -156,12 +156,13 @@ class DefaultEstimator:
         return motion, fault
 
     def _is_drifting(self, pair: np.ndarray) -> bool:
-        """Tell a grating from a stuck line, whose strong pixels never change."""
+        """Tell a drifting grating from a stuck line of pixels, which never changes."""
         extreme = np.abs(pair[0] - np.median(pair[0])) > _STRONG
         changes = (pair[0] != pair[1])[extreme].sum() > extreme.sum() / 4
         return bool(changes and find_wavelength(pair[0], self._in_window))
 
     def _estimate(self, pair: np.ndarray) -> tuple[Motion, str | None]:
+        """Choose the method for a pair of uint8 pictures, and run it."""
         visible = near_detail(pair[0]) & near_detail(pair[1])
         first, second = map(outline, pair)
         stimulus = first | second
@@ -182,7 +183,8 @@ class DefaultEstimator:
             if stripes is None:
                 flow = under_envelopes(pair, inside, flow, wavelength)
             if (area := inside.sum() / wavelength**2) < (3 if stripes is None else 2):
-                # A cycle must move clearly, and part of one must be a sinusoid too.
+                # So few cycles give a speed only if they move clearly. With under
+                # two, the pattern must also be a single sinusoid.
                 is_smooth = has_slope(pair[0])[inside].mean() > 0.5
                 is_sine = is_smooth and stripes is not None
                 enough = _CLEAR_MOTION if is_sine or area > 2 else math.inf

@@ -22,7 +22,7 @@ def widen(mask: np.ndarray, side: int) -> np.ndarray:
 
 
 def near_detail(picture: np.ndarray) -> np.ndarray:
-    """Return where there is detail nearby. DIS makes up motion on a blank or a sky."""
+    """Return where there is texture nearby. DIS gives spurious motion elsewhere."""
     cv2, near = import_optional("cv2", "video"), _box(_SHADING_SIDE)
     detail = cv2.absdiff(picture, cv2.blur(picture, near.shape)) > _CODEC_NOISE
     # A very coarse grating is as smooth as a sky, but steeper.
@@ -44,7 +44,7 @@ def outline(picture: np.ndarray) -> np.ndarray:
 
 
 def keeps_its_envelope(pair: np.ndarray) -> bool:
-    """Tell whether the contrast stays in place, though its faint outline may not."""
+    """Tell whether local contrast stays in place, as that of a drifting Gabor does."""
     cv2, box = import_optional("cv2", "video"), (_SHADING_SIDE, _SHADING_SIDE)
     first, second = (cv2.blur(p, box) for p in (pair - np.median(pair)) ** 2)
     return np.abs(first - second).sum() < _SAME_ENVELOPE * first.sum()

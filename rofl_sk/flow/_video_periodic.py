@@ -79,7 +79,7 @@ def find_wavelength(picture: np.ndarray, inside: np.ndarray) -> float | None:
 
 
 def is_too_fine(before: np.ndarray, after: np.ndarray, zoom: float) -> bool:
-    """Tell by lines of two frames whether shrinking aliases a moving grating."""
+    """Tell from lines of two frames whether downsampling aliases a moving grating."""
     first, second = fft.rfft(before), fft.rfft(after)
     power = (np.abs(second - first) * np.abs(second)).mean(axis=0)
     frequency = fft.rfftfreq(after.shape[1]) / zoom
@@ -90,7 +90,11 @@ def is_too_fine(before: np.ndarray, after: np.ndarray, zoom: float) -> bool:
 
 
 def _solve(sums: np.ndarray) -> np.ndarray:
-    """Return J b / (J² + faint²) for maps of J's xx, xy, yy and of b's x and y."""
+    """Solve the Lucas-Kanade equations J v = b at each pixel, with a ridge.
+
+    `sums` holds maps of the structure tensor J's xx, xy and yy, and of b's x and y. The
+    result is J b / (J² + _FAINT²), which is the normal flow where J has rank one.
+    """
     xx, xy, yy, x, y = sums / (sums[0] + sums[2] + _TINY)
     x, y = xx * x + xy * y, xy * x + yy * y
     xx, yy = (xy**2 + d**2 + _FAINT**2 for d in (xx, yy))  # J has a trace of 1
@@ -114,6 +118,7 @@ def _side(wavelength: float) -> int:
 
 
 def _pool(values: np.ndarray, wavelength: float) -> np.ndarray:
+    """Average over windows of one and three wavelengths, and the whole picture."""
     cv2, side = import_optional("cv2", "video"), _side(wavelength)
     means = (w * cv2.blur(values, (n * side, n * side)) for n, w in _WINDOWS)
     return sum(means) + _WHOLE * values.mean()
@@ -179,12 +184,14 @@ def _descend(
 def under_envelopes(
     pair: np.ndarray, inside: np.ndarray, flow: np.ndarray, wavelength: float
 ) -> np.ndarray:
-    """Mend the flow wherever one grating drifts under a still envelope, as in a Gabor.
+    """Correct the flow where a grating drifts under a static envelope, as in a Gabor.
 
-    The envelope's slopes pass for a second grating. But the frames' mean is A sin θ and
-    their difference is -t A cos θ, where t is twice the tangent of half the step in
-    phase. Their Wronskian is then (t mean² + difference² / t) ∇θ, whatever A is.
-    It lies along ∇θ for other waveforms too.
+    The envelope's gradients would be taken for a second grating. But for an envelope A
+    and a phase θ, the frames' mean is A sin θ and their difference is -t A cos θ, where
+    t is twice the tangent of half the step in phase. Their Wronskian, first ∇second -
+    second ∇first, is then (t mean² + difference² / t) ∇θ, whatever A is. So it gives
+    the grating's normal, also for other waveforms, and a regression on those two
+    squares gives t and the speed.
     """
     if wavelength < _COARSE:
         return flow

@@ -8,7 +8,7 @@ from rofl_sk._optional import import_optional
 
 # Correlations after warping. Unrelated pictures reach 0.5, since DIS finds look-alikes.
 _GOOD_MATCH, _CLEAR_GAIN, _POOR_MATCH = 0.95, 0.03, 0.6
-_SMALL = 60**2  # pixels: in less, it finds better ones, and only a good match will do
+_SMALL = 60**2  # pixels: a smaller area matches by chance, so it needs _GOOD_MATCH
 _SLIGHT_MISFIT = 0.002
 _STRIPES = 0.15  # a bar's mean slope along its length is below this of that across
 _LARGE = 160**2  # pixels: larger pictures get fewer rounds of refinement

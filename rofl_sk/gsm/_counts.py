@@ -40,10 +40,11 @@ def pool_counts(counts: np.ndarray) -> Counts:
 
 
 def _driven_fractions(departures: np.ndarray, spikes: np.ndarray) -> np.ndarray:
-    """Maximise Σ spikes log(1 + a departures) over a, for each column.
+    """Maximise the Poisson likelihood, Σ spikes log(1 + a departures), for each column.
 
-    Here a is the fraction of the spikes that the stimulus drives. The sum is concave,
-    so Newton's method is safe within a bracket that closes on the peak.
+    Here a is the fraction of spikes that the stimulus drives, and `departures` are the
+    responses over their mean, minus 1. The sum is concave, so bracketed Newton steps
+    converge.
     """
     low, high = np.zeros(departures.shape[1]), np.full(departures.shape[1], _MAX_DRIVEN)
     high[spikes @ departures <= 0] = 0

@@ -20,7 +20,7 @@ from rofl_sk.gsm._field_view import (
 
 _LONGEST = 2.3  # wavelength, over the model's
 _SOFTENING = 0.05  # of the mean count; added to counts and rates, so that weights exist
-_CLEAR = 30  # a fall in scaled deviance that eight more numbers rarely give by chance
+_CLEAR = 30  # a fall in scaled deviance that 8 more parameters rarely give
 _NEAR, _FAR = 0.75, 2.0  # in spacings: how far a node serves, and the longest step
 _ENOUGH = 0.5  # a fall in scaled deviance that is not worth another move
 _DAMPING = 0.003  # of a step, as a share of the geometry's mean curvature
@@ -28,7 +28,10 @@ _N_STARTS, _N_PHASES, _N_REWEIGHTS, _MAX_MOVES = 3, 4, 2, 20
 
 
 class Cell(NamedTuple):
-    """A neuron's mean count: ``weights @ (1, length, on, off)`` of its estimates."""
+    """A fitted neuron: a baseline, a complex cell and two antiphase simple cells.
+
+    Its mean count is ``weights @ (1, amplitude, on, off)`` of the Gaussian estimates.
+    """
 
     geometry: np.ndarray  # as for `FieldView`
     phase: float  # in radians: the direction along which `on` and `off` are rectified
@@ -93,7 +96,7 @@ class _Problem:
         return Cell(geometry, phase or 0.0, weights, 2 * self.repeats @ misfits)
 
     def start(self, *geometries: np.ndarray) -> Cell:
-        """Return the best of `geometries` and the survey's best, at its best phase."""
+        """Return the best of `geometries` and of a coarse grid, at its best phase."""
         grid, rough = self.view.survey
         rough = rough[:, self.seen] - rough[:, self.seen].mean(axis=1, keepdims=True)
         departures = (self.means - self.means.mean()).astype(np.float32)
@@ -104,7 +107,7 @@ class _Problem:
         return _best([self.solve(best.geometry, phase) for phase in phases])
 
     def refine(self, cell: Cell) -> Cell:
-        """Descend from a cell, with the slopes of a node nearby."""
+        """Lower the deviance by Gauss-Newton steps, with a nearby node's Jacobian."""
         node = self._nearest_node(cell.geometry)
         for _ in range(_MAX_MOVES):
             if _is_far(cell.geometry, node):
@@ -148,7 +151,7 @@ class _Problem:
         columns = np.vstack(
             [(pull * slopes).real, (pull * estimates).imag, terms[weights > 0]]
         )
-        # A number at its bound stays there if it would leave.
+        # Hold a parameter at its bound if the step would cross it.
         precisions = self.repeats / (rates + self.soft)
         descent = columns @ (precisions * (self.means - rates))
         room = np.where(
@@ -184,9 +187,10 @@ def fit_cell(view: FieldView, counts: Counts) -> Cell:
 def best_if_misplaced(
     views: Sequence[FieldView], counts: Counts, winner: int, orientation: float
 ) -> int:
-    """Return which model is best once the field is free, if that clearly fits better.
+    """Return the best model after refitting the receptive field, by its index.
 
-    Otherwise return `winner`, whose fitted `orientation` is in degrees.
+    That is `winner`, the best at the given field, unless the refit clearly lowers its
+    deviance. `orientation` is the winner's, in degrees.
     """
     problem, given = _Problem(views[winner], counts), np.r_[np.zeros(4), orientation]
     found = problem.refine(problem.start(given))

@@ -16,8 +16,8 @@ from rofl_sk.gsm._wavelength import retune
 
 MAX_SHIFT, MAX_ZOOM = 5.5, 1.6  # in model pixels, of which a field spans 9; a factor
 
-# A search slides between the nodes of a lattice of geometries. What it needs at a node
-# depends on the images alone, so one neuron's folds share it and see no held-out count.
+# Jacobians are computed at the nodes of a lattice of geometries with this spacing. They
+# depend on the images alone, so cross-validation folds share them without leakage.
 SPACING = np.array([2 / 3, 2 / 3, 0.11, 0.11, 7.5])
 STRETCH_STEP = 0.01  # log wavelengths are multiples of this, so `retune` can cache
 _DIFFERENCE = STRETCH_STEP / SPACING[3]  # of the spacing
@@ -111,15 +111,15 @@ class FieldView:
         return estimates @ np.array([1, -1j])[: filters.n_phases]
 
     def phase_slopes(self, geometry: np.ndarray) -> np.ndarray:
-        """Return the turn of phase that holds the stripes as a field moves, (5,)."""
+        """Return the phase change (5,) that holds the stripes as a field moves."""
         period = self.model.filters.wavelength * np.exp(geometry[2] + geometry[3])
         angle = np.radians(geometry[4])
         return 2 * np.pi / period * np.array([np.cos(angle), np.sin(angle), 0, 0, 0])
 
     def slopes(self, geometry: np.ndarray) -> np.ndarray:
-        """Return the change in `estimates` for each `SPACING`, (5, n_images).
+        """Return the Jacobian of `estimates` per `SPACING`, (5, n_images).
 
-        The stripes stay in place, which removes a ridge from the search.
+        The stripes stay in place, so that position does not trade off with phase.
         """
         here, turns = self.estimates(geometry), self.phase_slopes(geometry)
         moved = [  # first, the moves that keep the patches

@@ -13,7 +13,7 @@ CENTER, SURROUNDS, JOINTS = 0, slice(1, 5), slice(5, 9)
 
 
 class Tie(NamedTuple):
-    """Groups whose covariances are turned copies of one free matrix."""
+    """Groups whose covariances are rotated copies of one free matrix."""
 
     groups: list[int]
     turns: np.ndarray  # signed permutations, (n_groups, n_turns, n, n)

@@ -79,7 +79,7 @@ class NeuronModel(NamedTuple):
         return np.linalg.norm(by_neuron, axis=3)
 
     def view(self, patches: np.ndarray, turn: float = 0.0) -> Activity:
-        """Filter patches (n, height, width, channels), turned by `turn` degrees."""
+        """Return the activity for patches, with filters rotated by `turn` degrees."""
         kernels = self.filters.kernels_
         if turn:
             kernels = make_kernels(self.filters.n_phases, self.filters.wavelength, turn)
@@ -90,7 +90,7 @@ class NeuronModel(NamedTuple):
         return Activity(*activity)
 
     def respond_at(self, patches: np.ndarray, angles: np.ndarray) -> np.ndarray:
-        """Turn the filters once for all the angles that are multiples of 45° apart."""
+        """Return responses at any `angles`. Those 45° apart share one filtering."""
         neurons, turns = np.divmod(angles, ORIENTATIONS[1])
         neurons = (neurons % _N_NEURONS).astype(np.intp)
         responses = np.empty((len(patches), len(angles)))

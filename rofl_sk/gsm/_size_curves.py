@@ -117,10 +117,10 @@ def _fit_lines(
 def _residuals(
     shapes: np.ndarray, curves: np.ndarray, means: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """Return errors whose sum of squares falls as the posterior density rises.
+    """Return residuals whose least squares give the maximum a posteriori shape.
 
-    With the noise's variance at its optimum, the prior becomes a factor. So it has no
-    unit, and leaves an exact fit exact.
+    With the noise variance profiled out, the prior multiplies the residuals. So it does
+    not depend on the responses' units, and an exact fit stays exact.
     """
     gains, baselines = _fit_lines(curves, means, weights)
     errors = np.sqrt(weights) * (baselines[:, None] + gains[:, None] * curves - means)

@@ -44,10 +44,10 @@ def initialize(
 def carry_over(
     old: Parameters, layout: Layout, noise: np.ndarray, growth: float
 ) -> Parameters:
-    """Bring parameters to the units of new rows, whose columns have this `noise`.
+    """Rescale an earlier fit to new rows, whose columns have this `noise` variance.
 
-    `growth` is the new fraction of `noise_variance` over the old one. What is left of
-    the change in a column's noise is the change in its mean square.
+    `growth` is the new `reg_covar` over the old one. The rest of the change in a
+    column's noise is the change in its mean square.
     """
     unit = np.sqrt(noise / growth / old.noise)
     added = noise * max(1 - 1 / growth, 0) / 2

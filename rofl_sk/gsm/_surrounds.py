@@ -31,7 +31,7 @@ def fit_surround(outputs: np.ndarray, surround: str, settings: Settings) -> Solu
     rows = neuron_rows(outputs, len(layout.columns[0]))
     if surround != "binary":
         return fit_mixture(rows, layout, settings)
-    # Left free, the two components become faint and strong patches, in either order.
+    # If both were learned, the components would just split patches by contrast.
     shared = fit_mixture(rows, neuron_layout(n_phases, "shared"), settings)
     _, (joint,), noise = shared.parameters
     center, ring = (joint[np.ix_(columns, columns)] for columns in layout.columns[1:])

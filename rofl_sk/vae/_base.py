@@ -44,9 +44,9 @@ class BaseAutoencoder(TransformerMixin, SavableAutoencoder):
         return fields
 
     def transform(self, X: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
-        """Return the latents: the posterior's means, passed down every level.
+        """Return the posterior mean of each group, given the means of those above it.
 
-        Those of Poisson latents are firing rates.
+        For Poisson latents these are firing rates.
 
         Parameters
         ----------
@@ -115,7 +115,8 @@ class BaseAutoencoder(TransformerMixin, SavableAutoencoder):
     ) -> np.ndarray:
         """Set one latent to each of `values`, and decode.
 
-        The groups below follow it, by keeping their offsets from their priors.
+        The groups below respond to the change: their priors move, and their posteriors
+        keep their offsets from those priors.
 
         Parameters
         ----------
@@ -151,10 +152,11 @@ class BaseAutoencoder(TransformerMixin, SavableAutoencoder):
         return runner.endpoint_error(self._fields(X))
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
-        """Return the mean log-likelihood of a sample, given its own latents.
+        """Return the mean log-likelihood of a sample, given its encoding.
 
-        It is the network's own; see :ref:`scores <vae-scores>`. For most of the
-        library's it is minus the endpoint error, summed over a field's pixels.
+        The network sets the :ref:`likelihood <vae-scores>`. For the built-in ones it is
+        minus the endpoint error, summed over pixels; the local network measures that
+        after compressing speeds logarithmically.
         """
         return float(self._runner().scores(self._fields(X), 0, by_row=False).mean())
 

@@ -29,7 +29,7 @@ def in_fitted_order(model: Any, X: Any) -> Any:
 
 
 def check_input_features(model: Any, names: Any) -> None:
-    """Refuse `names` that are not those of `fit`. Pixels may come in any order."""
+    """Refuse `names` other than those seen in `fit`. Pixels may be in any order."""
     fitted = getattr(model, "feature_names_in_", None)
     differ = names is not None and not np.array_equal(names, fitted)
     if differ and model.net_.blueprint_.takes_flow:

@@ -24,8 +24,8 @@ class CNVAETransformer(BaseVAE):
     ----------
     beta : float, default=None
         The weight of the KL. The default is 0.3 for the fast network and 0.15 for the
-        published one, in the :ref:`units <vae-units>` of `X` per nat. The general
-        network's does not depend on the units.
+        published one, in the :ref:`units <vae-units>` of `X` per nat. It is 0.5 for the
+        general network, in any units, and 0.14 for the local one, which takes rad/s.
     architecture : str, subclass of Network or Family, default="fast"
         "fast" learns 320 latents of two-layered scenes in minutes. "general" suits any
         flow. "local" has convolutional Poisson latents. "paper" is the published
@@ -34,16 +34,17 @@ class CNVAETransformer(BaseVAE):
         :doc:`/guide/own_networks` for one of your own.
     max_epochs : int, default=None
         Passes over the data; 0 leaves the model untrained. With no `max_time`
-        either, the fast network takes enough for 2,300 steps (250 at most), and the
-        published one 160.
+        either, the published network takes 160. The others take up to 250, for 2,300
+        steps (fast), 3,000 (general) or 450 (local).
     max_time : float, default=None
         Seconds into which the whole schedule is fitted. With `max_epochs` too, the
         schedule follows whichever runs out sooner. The result then depends on the
         machine's speed, and is not repeatable.
     batch_size : int, default=None
-        Fields in a step: 512 for the fast network, 600 for the published one.
+        Fields in a step: 512 (fast), 256 (general), 128 (local) or 600 (published).
     lr : float, default=None
-        The peak learning rate: 0.01 for the fast network, 0.002 for the published.
+        The peak learning rate: 0.01 (fast), 0.005 (general), 0.007 (local) or 0.002
+        (published).
     device : str, default="auto"
         "cpu", "cuda" or such as "cuda:1". "auto" takes a CUDA GPU if one works. A
         fitted model runs on the CPU wherever its GPU is missing.
@@ -212,7 +213,8 @@ class CNAETransformer(BaseAutoencoder):
     """The cNVAE's network as a plain autoencoder, with no noise and no KL.
 
     It is used as :class:`CNVAETransformer` is, but has no `beta`, `sample`, `nelbo`
-    or `latent_kl_`, and no KL in its history.
+    or `latent_kl_`, and no KL in its history. The local network's upper group learns
+    only through the KL, so here it stays random: use :class:`AETransformer` instead.
 
     Examples
     --------

@@ -56,7 +56,7 @@ class TrainableAutoencoder(PretrainedMixin, AutoencoderSettings):
     def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Train for one pass over `X`, going on from the present model.
 
-        The schedule has no end: β is annealed as in a default `fit`, and the
+        The schedule is open-ended: β is annealed as in a default `fit`, and the
         learning rate falls as an inverse square root. After `fit` or `load` it warms
         up again, to a fifth of `lr`. `max_epochs`, `max_time`, `checkpoint_dir` and
         `validation_fraction` play no part. On a new model, the first call sets the

@@ -17,7 +17,7 @@ from rofl_sk.vae.training._state import export_net, import_net
 
 
 class _Part(nn.Module):
-    """A layer, for its ``state_dict``, or something that is of no more use."""
+    """Stands in for a layer, to keep its weights, or for an object that is dropped."""
 
     def __new__(cls, *fields: Any) -> "_Part":  # of a named tuple
         return super().__new__(cls)
@@ -32,7 +32,7 @@ class _Blueprint(NamedTuple):
         return self._asdict()
 
     def build(self) -> None:
-        """The pickle looks this method up."""
+        """Do nothing. Old pickles refer to this method, so it has to exist."""
 
 
 class _Net(NeuralNet):

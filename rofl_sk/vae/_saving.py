@@ -20,7 +20,7 @@ _ZERO_RUN = 16  # weights in a row; training leaves none at exactly zero
 
 
 def _check_format_1(path: PathLike, blueprint: Blueprint, arrays: Arrays) -> None:
-    """Look for the damage that a checksum would show, as far as the values can."""
+    """Look for signs of damage in the weights, since format 1 has no checksum."""
     if blueprint.size**2 > 4 * sum(array.size for array in arrays.values()):
         raise ValueError(f"there are too few weights for size {blueprint.size}")
     weights = {n: a for n, a in arrays.items() if n.startswith("weights/")}
@@ -120,7 +120,7 @@ class SavableAutoencoder(TrainableAutoencoder):
         return model
 
     def _name_columns(self, names: list[str] | None, labels: list[Any] | None) -> None:
-        """Restore the columns of `fit`: `names` are strings, and `labels` are not."""
+        """Restore the columns seen in `fit`: string `names`, or other `labels`."""
         if names is not None:
             self.feature_names_in_ = np.array(names, dtype=object)
         self._column_labels = labels_from_json(names or labels)

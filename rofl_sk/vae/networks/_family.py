@@ -140,7 +140,7 @@ class Family:
     slow_on_cpu : bool, default=False
         Whether a fit on the CPU should estimate its time, and warn if that is long.
     speed_range : (float, float), default=(0.05, 5.0)
-        The multiples of its training speed at which a fitted network is still sound.
+        The multiples of its training speed within which a network is reliable.
         Outside them, its methods warn that the units may be wrong.
 
     Examples

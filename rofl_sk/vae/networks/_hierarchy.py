@@ -48,7 +48,7 @@ class Trace:
     noise : Tensor of shape (n, n_latents)
         Standard normal noise, which each distribution turns into its own draws.
     pinned : Tensor of shape (n, n_latents), default=None
-        Values that replace the draws, and NaN where a draw stands.
+        Values that replace the draws, and NaN for the latents that are drawn.
     means : bool, default=False
         Whether to ignore the noise and pass the means down. For Gaussian latents,
         noise of zeros does the same.
@@ -244,9 +244,9 @@ class Network(nn.Module, ABC):
         return None
 
     def _measure(self, flow: Tensor) -> tuple[Tensor, ...]:
-        """Return, with a row for each field, the part of `encode` that never learns.
+        """Return the output of the encoder's fixed front end, a row for each field.
 
-        Training runs it on a second thread, and keeps it from one epoch to the next.
+        Training runs it on a second thread, and caches it between epochs.
         """
         return ()
 
@@ -256,7 +256,7 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def encode(self, flow: Tensor) -> Any:
-        """Return the evidence from which `descend` forms the posterior."""
+        """Run the encoder, and return the *evidence* that `descend` is given."""
 
     @abstractmethod
     def descend(self, trace: Trace, evidence: Any = None) -> Any:
@@ -304,7 +304,7 @@ class Network(nn.Module, ABC):
         return Trace(noise, pinned, means=means, distribution=self.distribution)
 
     def infer(self, flow: Tensor, noise: Tensor | None = None) -> tuple[Trace, Any]:
-        """Descend the posterior, through its means unless there is `noise`."""
+        """Run the posterior from the top down: its means, or draws if given `noise`."""
         zeros = flow.new_zeros(()).expand(len(flow), sum(self.group_sizes))
         trace = self._trace(zeros if noise is None else noise, means=noise is None)
         return trace, self.descend(trace, self.encode(flow))
@@ -314,7 +314,7 @@ class Network(nn.Module, ABC):
         return self.infer(flow)[0].latents
 
     def decode(self, noise: Tensor, pinned: Tensor | None = None) -> Tensor:
-        """Descend the prior, and return the flow."""
+        """Run the prior from the top down, and return the flow."""
         return self.render(self.descend(self._trace(noise, pinned)))
 
     def _follow(self, inferred: Trace, pinned: Tensor) -> Tensor:

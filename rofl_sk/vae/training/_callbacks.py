@@ -44,7 +44,7 @@ class LearningRateSchedule(Callback):
     def on_batch_begin(self, net: VAENet, **kwargs: Any) -> None:
         plan = net.plan_
         lr = learning_rate(_midpoint(net), plan.lr, plan.recipe.warm_up, plan.endless)
-        if plan.endless:  # it may follow a finished fit, whose rate had died away
+        if plan.endless:  # warm up again, as a finished fit ends at a rate near 0
             lr *= min(1, (net.clock_.streamed + 1) / 100)
         for group in net.optimizer_.param_groups:
             group["lr"] = lr * group.get("lr_scale", 1)
@@ -61,15 +61,16 @@ class GradientClipping(Callback):
         limit = recipe.max_grad_norm * (2 if _midpoint(net) < recipe.warm_up else 1)
         weights = [p for group in net.optimizer_.param_groups for p in group["params"]]
         norm = get_total_norm([p.grad for p in weights if p.grad is not None])
-        if not (norm.is_cpu and norm <= limit):  # on a GPU, looking would mean waiting
+        if not (norm.is_cpu and norm <= limit):  # a GPU would have to synchronise
             clip_grads_with_norm_(weights, limit, norm)
 
 
 class DivergenceGuard(Callback):
-    """Raise when the loss is not finite, or the error is out of all proportion.
+    """Raise if training diverges: the loss is not finite, or the error explodes.
 
-    That is 10,000 times the first error plus the batch's own speed. The first such
-    step is noted on the device, and looked at now and then.
+    The limit on the error is 10,000 times the sum of its first value and the batch's
+    mean magnitude. The first bad step is recorded on the device and read every 50
+    steps, so that a GPU seldom has to synchronise.
     """
 
     def _watch(self, net: VAENet, batch: Tensor, loss: Tensor, terms: Terms) -> None:
@@ -78,9 +79,11 @@ class DivergenceGuard(Callback):
             running["error_limit"] = 1e4 * terms.endpoint_error + 1e-3
             running["first_bad_step"] = torch.full_like(loss, torch.inf)
         limit = running["error_limit"] + 1e4 * batch.abs().mean()
-        sound = loss.isfinite() & (terms.endpoint_error <= limit)
+        is_stable = loss.isfinite() & (terms.endpoint_error <= limit)
         first = running["first_bad_step"]
-        running["first_bad_step"] = first.where(sound, first.clamp(max=net.clock_.step))
+        running["first_bad_step"] = first.where(
+            is_stable, first.clamp(max=net.clock_.step)
+        )
 
     def _check(self, net: VAENet) -> None:
         first = net.running_["first_bad_step"]

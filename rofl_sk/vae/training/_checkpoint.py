@@ -36,7 +36,7 @@ _INTERVAL = 60.0  # seconds between checkpoints within an epoch
 def _format_1_names(
     settings: Settings, blueprint: Blueprint, plan: Plan, data: tuple[int, int]
 ) -> list[str]:
-    """The names that format 1 gave this run, with each precision that it allows."""
+    """Return the names that this run's checkpoint would have had in format 1."""
     shape = blueprint.latents, blueprint.family.name, blueprint.size
     schedule = plan.beta, plan.lr, plan.batch_size, plan.max_steps, plan.max_time
     seed = settings["random_state"]
@@ -75,7 +75,10 @@ def find_checkpoint(
     held_out: Fields | None,
     previous: VAENet | None,
 ) -> Path:
-    """Name the file for all that was asked for, and for nothing about the machine."""
+    """Return the path of a run's checkpoint, named by a hash of settings and data.
+
+    The hardware is left out of the hash, so a run can resume on another machine.
+    """
     seed, data = settings["random_state"], (len(fields), fields.checksum())
     run = [
         blueprint.describe(),

@@ -48,7 +48,7 @@ def find_reduction(network: Network, fields: Fields, device: torch.device) -> st
 
 
 def check_network(network: Network, fields: Fields) -> None:
-    """Before training, look for the mistakes that would give no error of their own."""
+    """Before training, catch the mistakes in a network that would raise no error."""
     x = fields.take(slice(_N_SAMPLES), CPU)
     with torch.no_grad(), seeded(0):
         trace, state = network.infer(x)

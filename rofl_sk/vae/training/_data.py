@@ -140,7 +140,7 @@ class Fields:
     def hold_out(self, fraction: float) -> tuple["Fields", "Fields"]:
         """Return views of the first samples, and of the last `fraction` of them.
 
-        Neighbouring frames of a video are alike, so a random split would flatter.
+        Neighbouring frames of a video are alike, so a random split would leak.
         """
         n_kept = len(self) - max(1, round(fraction * len(self)))
         if n_kept < 1:
@@ -175,7 +175,7 @@ class Fields:
         return self._resident is not None
 
     def indices(self, order: np.ndarray) -> Tensor:
-        """Return `order` where the fields are, so that no step waits for a copy."""
+        """Return `order` as a tensor on the device that holds the fields."""
         home = "cpu" if self._resident is None else self._resident.device
         return torch.tensor(order, device=home)
 

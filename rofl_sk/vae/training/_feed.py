@@ -39,10 +39,10 @@ def one_ahead(tasks: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
 
 
 class Feed:
-    """Prepares batches. The values are the same on one thread as on two.
+    """The data loader. Its batches are the same with and without a prefetching thread.
 
-    On the CPU, what a network's front end makes of each field in the first epoch is
-    kept for the later ones, if that fits in `MAX_KEPT_BYTES`.
+    On the CPU, the output of a network's fixed front end is cached in the first epoch,
+    if it fits in `MAX_KEPT_BYTES`.
     """
 
     def __init__(self, fields: Fields, network: Network, plan: Plan, seed: int) -> None:
@@ -64,9 +64,9 @@ class Feed:
         return order[:, plan.rank :: plan.n_ranks]
 
     def _keep(self, n_batches: int) -> None:
-        """Measure the first epoch up to here, even if a resumed run has passed it.
+        """Fill the cache for the first epoch's first `n_batches`, also after resuming.
 
-        Rounding may depend on a field's batch, so the batches are always the same.
+        Rounding may depend on the batch, so the cache always uses those same batches.
         """
         for rows in self.first_order[self.n_kept : n_batches]:
             measured = self.network._measure(self.fields.take(rows))
@@ -97,7 +97,7 @@ class Feed:
         return self.fields.batch(rows).pin_memory()
 
     def _send(self, order: Tensor, step: int) -> Iterator[Inputs]:
-        """Gather batches ahead of a GPU, in memory whose copy need not be awaited."""
+        """Prefetch batches into pinned memory, and copy them without blocking."""
         batches = one_ahead(partial(self._pinned, rows) for rows in order)
         with closing(batches):
             for i, flow in enumerate(batches, step):

@@ -71,7 +71,7 @@ def fits_on_gpu(n_bytes: int, device: torch.device) -> bool:
 
 @contextmanager
 def use_threads(n: int | None) -> Iterator[None]:
-    """Make sums round alike in the main process and in a parallel search's workers."""
+    """Fix torch's threads, so that serial and parallel searches round sums alike."""
     before = torch.get_num_threads()
     torch.set_num_threads(n or before)
     try:
@@ -118,9 +118,9 @@ def _full_float32(device: torch.device, convolutions: bool) -> Iterator[None]:
 
 @contextmanager
 def own_modes(device: torch.device, *, training: bool) -> Iterator[None]:
-    """Shut out the caller's modes of gradients, precision and default device.
+    """Override the caller's grad mode, autocast, TF32 setting and default device.
 
-    Convolutions on a GPU keep TF32 while training, as it is much the faster.
+    Convolutions on a GPU keep TF32 while training, as it is much faster.
     """
     with (
         torch.inference_mode(False),

@@ -50,7 +50,7 @@ class VAENet(NeuralNet):
     running_: dict[str, Tensor]  # what the callbacks carry from step to step
     trainer_: Callable[..., "VAENet"]  # `train`, with an estimator's settings
 
-    # skorch's own pickle the module apart, which fails for a class from a notebook.
+    # skorch pickles the module separately, which fails for a class from a notebook.
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"callbacks": [], "callbacks_": []}
 
@@ -135,7 +135,7 @@ class VAENet(NeuralNet):
 
     @property
     def speeds(self) -> Tensor | None:
-        """The least and the most speed of the sets that it was trained on."""
+        """The lowest and the highest typical speed among its training sets."""
         return self.running_.get("speeds", self.module_._calibrated_speeds())
 
     def seeded_step(self) -> AbstractContextManager[None]:
@@ -152,7 +152,7 @@ class VAENet(NeuralNet):
 
     @property
     def step_size(self) -> float:
-        """The share of the schedule that a step takes, when steps are counted."""
+        """The fraction of the schedule that one step takes, ignoring `max_time`."""
         nominal = self.plan_.recipe.steps
         return 1 / (nominal if self.plan_.endless else self.plan_.max_steps)
 
@@ -170,7 +170,7 @@ class VAENet(NeuralNet):
             clock.progress = max(clock.progress, self._share_of_time(seconds))
 
     def _share_of_time(self, seconds: float) -> float:
-        """How much has gone of the time that setting up left for the schedule."""
+        """Return the elapsed fraction of `max_time`, not counting the first step."""
         clock, seconds = self.clock_, self.plan_.agree(seconds)
         if clock.step == 1:
             clock.setup_seconds = seconds

@@ -13,7 +13,7 @@ from rofl_sk.vae.training._hardware import find_device, has_bfloat16
 Settings = dict[str, Any]
 """An estimator's parameters. Those of an autoencoder have no "beta"."""
 
-# Compiling takes minutes, which only a long run on a GPU earns back.
+# Compiling takes minutes, so it pays only for a long run on a GPU.
 _STEPS_TO_COMPILE, _SECONDS_TO_COMPILE = 20_000, 1_200
 # Their steps are thousands of small kernels, so even a short run gains from a graph.
 _BOUND_BY_LAUNCHES = ("paper", "separable")
@@ -28,7 +28,7 @@ class Plan(NamedTuple):
     batch_size: int
     max_steps: float  # infinite when only time counts
     max_time: float
-    endless: bool  # one pass, as part of a stream
+    endless: bool  # partial_fit: one pass of an open-ended schedule
     device: torch.device
     bfloat16: bool
     compile: bool
@@ -83,9 +83,9 @@ def _can_capture(device: torch.device, distributed: bool) -> bool:
 
 
 def _wants_capture(settings: Settings, compiled: bool, endless: bool) -> bool:
-    """Whether the step is to be replayed, where it can be.
+    """Whether to replay the step as a CUDA graph, if the hardware allows.
 
-    That would silently freeze any Python state, so a user's network has to ask for it.
+    Replay skips the network's Python code, so a user's network has to ask for it.
     """
     choice, architecture = settings["compile"], settings["architecture"]
     if choice == "auto" and architecture in _BOUND_BY_LAUNCHES:

@@ -72,7 +72,7 @@ def best_ground(net: VAENet, fields: Fields, beta: float, n_starts: int) -> Sket
 
 
 def count_starts(plan: Plan, steps: float) -> int:
-    """How many starts a schedule of so many `steps` can afford."""
+    """Return how many restarts fit into a schedule of this many `steps`."""
     full_steps = steps * min(1, plan.batch_size / _BATCH_SIZE)
     earned = full_steps / _STEPS_A_START, plan.max_time / _SECONDS_A_START
     return int(min(_MAX_STARTS, *earned))

@@ -17,13 +17,13 @@ State = dict[str, Tensor]
 def _eigenvectors(covariance: Tensor) -> Tensor:
     size = covariance.diagonal(dim1=1, dim2=2).mean(dim=1)[:, None, None]
     ridge = 1e-6 * torch.eye(covariance.shape[1], device=covariance.device)
-    # After divergence this must not be what raises: the guard says more.
+    # After divergence this must not raise, as DivergenceGuard has the clearer error.
     matrix = (covariance / size).nan_to_num(0, 0, 0) + ridge
     return torch.linalg.eigh(matrix.double()).eigenvectors.float().contiguous()
 
 
 def _rotate(x: Tensor, state: State, back: bool = False) -> None:
-    """Turn a stack of matrices into its axes, or `back` out of them, in place."""
+    """Rotate a stack of matrices into its eigenbases, or `back`, in place."""
     turned = x
     if "left" in state:
         turned = torch.bmm(state["left"] if back else state["left"].mT, x)
@@ -33,7 +33,7 @@ def _rotate(x: Tensor, state: State, back: bool = False) -> None:
 
 
 def _track_axes(gradient: Tensor, state: State, step: int) -> None:
-    """Update the covariances of the rows and columns, and at times their axes."""
+    """Update the row and column covariances, and periodically their eigenbases."""
     refresh = step in (1, 5, 10, 20) or step % _REFRESH == 0
     if step % 2 and not refresh:
         return

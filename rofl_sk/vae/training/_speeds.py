@@ -15,7 +15,7 @@ _BETA_TOLERANCE = 5
 
 
 def _moving_speeds(fields: Fields) -> np.ndarray:
-    """Return the speed of the moving parts of a sample of the fields that move.
+    """Return the mean speed of each of a sample of fields, leaving out still ones.
 
     Each pixel is weighted by its own speed, so a still surround plays no part.
     """
@@ -29,25 +29,25 @@ def _moving_speeds(fields: Fields) -> np.ndarray:
     return energy[total > 0] / total[total > 0]
 
 
-def _brisk(speeds: np.ndarray) -> float:
+def _upper_speed(speeds: np.ndarray) -> float:
     return float(np.quantile(speeds, 0.9))
 
 
 def check_speed(
-    fields: Fields, trained: Tensor | None, sound: tuple[float, float]
+    fields: Fields, trained: Tensor | None, speed_range: tuple[float, float]
 ) -> None:
     """Warn if the speed of `fields` is far from that of the training data.
 
-    `trained` holds the least and the greatest training speed, and `sound` the multiples
-    of those that pass.
+    `trained` holds the least and the greatest training speed, and `speed_range` the
+    multiples of those that pass.
     """
     warn_if_rescaled(fields.array)
     if trained is None or not len(speeds := _moving_speeds(fields)):
         return
-    speed, (least, most) = _brisk(speeds), trained.tolist()
-    if speed > sound[1] * most:
+    speed, (least, most) = _upper_speed(speeds), trained.tolist()
+    if speed > speed_range[1] * most:
         contrast = f"{speed / most:.3g} times as fast as"
-    elif speed < sound[0] * least and len(speeds) >= _ENOUGH_FIELDS:
+    elif speed < speed_range[0] * least and len(speeds) >= _ENOUGH_FIELDS:
         contrast = f"{least / speed:.3g} times slower than"
     else:
         return
@@ -60,10 +60,10 @@ def check_speed(
 
 
 def widen_speeds(fields: Fields, trained: Tensor | None) -> Tensor | None:
-    """Return the least and the most speed of the training sets, with `fields` too."""
+    """Extend the range of `trained` speeds to include that of `fields`."""
     if not len(speeds := _moving_speeds(fields)):
         return trained
-    known = [_brisk(speeds), *([] if trained is None else trained.tolist())]
+    known = [_upper_speed(speeds), *([] if trained is None else trained.tolist())]
     return torch.tensor([min(known), max(known)], dtype=torch.float32)
 
 

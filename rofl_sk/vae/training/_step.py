@@ -32,7 +32,7 @@ def _backpropagate(loss_of: Loss, *inputs: Tensor) -> tuple[Tensor, Terms]:
 
 
 class _Shortcut:
-    """Run the `fast` function if there is one, and the plain one once it fails."""
+    """Run the `fast` function if there is one, and fall back on `plain` if it fails."""
 
     def __init__(
         self, network: nn.Module, fast: Run | None, plain: Run, message: str
@@ -83,7 +83,7 @@ class Step:
         loss = _Loss(shared, objective)
         fused = partial(_backpropagate, loss.compiled) if plan.compile else None
         run = _Shortcut(shared, fused, partial(_backpropagate, loss.plain), _UNCOMPILED)
-        # A capture's failure must not pass for the compiler's.
+        # Unguarded, so that a failed capture is not reported as a failed compilation.
         graphed = GraphedRun(shared, run, run.unguarded) if plan.capture else None
         self._compiler, self._graph = run, _Shortcut(shared, graphed, run, _UNCAPTURED)
         self.will_set_up = plan.compile or plan.capture

@@ -24,7 +24,11 @@ from rofl_sk.vae.training._net import VAENet, make_net
 from rofl_sk.vae.training._plan import Plan, Settings, make_plan
 from rofl_sk.vae.training._restarts import GroundRestart
 from rofl_sk.vae.training._user_callbacks import guard_callbacks
-from rofl_sk.vae.training._validation import BeforeAndAfter, HeldOutLoss, judge
+from rofl_sk.vae.training._validation import (
+    BeforeAndAfter,
+    HeldOutLoss,
+    warn_if_no_better,
+)
 
 
 def private_random_state(seed: Any) -> np.random.RandomState:
@@ -150,11 +154,11 @@ def train(
     endless: bool = False,
     previous: VAENet | None = None,
 ) -> VAENet:
-    """Train a new net on `X`, or go on from the `previous` one, which is not changed.
+    """Train a new net on `X`, or continue from a copy of the `previous` one.
 
-    An `endless` run is one pass in a stream, and keeps the previous net's clock and
-    optimiser. Any other run is a whole schedule. It takes only the weights from a
-    previous net, and follows the family's recipe for tuning.
+    An `endless` run is `partial_fit`: one pass that keeps the previous net's clock and
+    optimiser. Any other run is a whole schedule. With a previous net that is
+    `fine_tune`, which takes only its weights and follows the family's `tuning` recipe.
     """
     start = time.perf_counter()
     if previous:
@@ -199,6 +203,6 @@ def train(
         if trains:
             net.train(fields, plan, callbacks, held_out)
         if trains and not endless:
-            judge(net, held_out is not None)
+            warn_if_no_better(net, held_out is not None)
             _warn_of_collapse(net, plan)
     return net

@@ -65,7 +65,7 @@ class HeldOutLoss(Callback):
 
 
 class BeforeAndAfter(Callback):
-    """Note the loss of some `fields` at both ends of the schedule, for `judge`."""
+    """Record the loss of a sample of `fields` before and after training."""
 
     def __init__(self, fields: Fields) -> None:
         self.fields = fields.spread(_N_JUDGED)
@@ -79,7 +79,7 @@ class BeforeAndAfter(Callback):
             net.running_["loss_after"] = measure_loss(net, self.fields)[0]
 
 
-def judge(net: VAENet, held_out: bool) -> None:
+def warn_if_no_better(net: VAENet, held_out: bool) -> None:
     """Warn if a whole schedule has left the loss no lower than it found it."""
     before, after = (net.running_.get(f"loss_{end}") for end in ("before", "after"))
     if before is None or after is None or after < before:

@@ -1,6 +1,6 @@
 """The fast network: two layers of flow, each a product of form and motion.
 
-Four narrow groups say what the scene is: the form and the motion of each layer. Four
+Four narrow groups code the scene: the form and the motion of each layer. Four
 wide groups are the decoder's hidden units, made stochastic. Their prior means are
 features of form, and products of those with motion, and their posteriors correct what
 the narrow groups miss. The flow is linear in the wide groups.
@@ -119,7 +119,7 @@ class NarrowGroup(nn.Module):
     def forward(
         self, trace: Trace, above: Tensor | None, clues: tuple[Tensor, ...] | None
     ) -> Tensor:
-        """Draw the group. `clues` are the context and, if any, the motion."""
+        """Draw the group. `clues` are the encoder's output and any motion features."""
         prior = offset = None
         if self.prior is not None:
             mean, log_sigma = (_PRIOR_GAIN * self.prior(above)).chunk(2, dim=1)

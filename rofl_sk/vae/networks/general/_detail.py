@@ -1,6 +1,6 @@
 """The lower half of the general network: latents for any field, and its renderer.
 
-The *coarse* latents are the field's lowest cosine coefficients. What they leave mostly
+The *coarse* latents are the field's lowest cosine coefficients. The residual mostly
 points along one axis, as at an edge or under parallax, so the *fine* latents describe
 that component alone. A small convolutional network restores the edges.
 """
@@ -216,7 +216,7 @@ class Detail(nn.Module):
         contrast, frame = state.contrast[:, :, None], state.frame
         waves = self.waves[_COARSE:] + _SLOW * self.synthesis
         fine = F.pad((2 * state.fine @ waves)[:, None], (0, 0, 0, 1))
-        # Edges show in the coarse part too. Its mean says nothing, and it may be huge.
+        # The coarse part also locates edges. Its mean does not, and may be huge.
         slopes = (frame @ state.coarse.unflatten(1, (2, -1)) / contrast)[:, :, 1:]
         slopes = 3 * self.size * _direction(slopes.flatten(1), 3).view_as(slopes)
         missing = self.sharpen(fine + slopes @ self.waves[1:_COARSE], bfloat16)

@@ -53,7 +53,7 @@ def figure_mask(residual: Tensor) -> Tensor:
 
 
 def trust(residual: Tensor, floor: float = 0.01) -> Tensor:
-    """Weights (n, 1) that favour the fields of which most pixels are fitted closely."""
+    """Return weights (n, 1): the inverse of each field's typical residual."""
     return 1 / (_typical(lengths(residual) + 1e-4) + floor)
 
 

@@ -185,7 +185,7 @@ class ConvNetwork(EndpointScoredNetwork):
         return reconstruction, balanced_endpoint_error(reconstruction, flow)
 
     def penalty(self) -> Tensor:
-        """The mean square of the log gains, but for the samplers' and the head's."""
+        """The mean square of the log gains, except in the samplers and the head."""
         expands = [group.get_submodule("expand") for group in self.groups]
         norms = [
             module.lognorm
