@@ -21,6 +21,7 @@ except ModuleNotFoundError as error:
 recording = fetch_osborne_mt(as_recording=True)
 scenes, _ = ROFLGenerator(random_state=0).sample(10_000)
 models = {
+    "local": CNVAETransformer.from_pretrained("local"),
     "natural": CNVAETransformer.from_pretrained("natural"),
     "fixate-1": CNVAETransformer.from_pretrained("fixate-1"),
     "MT population": MTPopulation().fit(scenes),

@@ -41,9 +41,9 @@ MODELS = {
 
 def gather_models(natural, saved):
     """Return the shipped models, the saved ones and the baselines by name."""
-    models = contenders(natural) | {
-        name: MODELS[name].load(path) for name, path in saved
-    }
+    models = {"local": vae.CNVAETransformer.from_pretrained("local")}
+    models |= contenders(natural)
+    models |= {name: MODELS[name].load(path) for name, path in saved}
     scenes, _ = ROFLGenerator(random_state=0).sample(10_000)
     models["MT population"] = MTPopulation().fit(scenes)
     models["MSTd by NMF"] = MSTdNMF(random_state=0).fit(scenes)

@@ -29,7 +29,7 @@ _LONGEST = 8.0  # of compressed vectors; it keeps `expand` finite
 
 
 def compress(flow: Tensor) -> Tensor:
-    """Keep each vector's direction, and make its length s log(1 + s / knee) / 2."""
+    """Keep each vector's direction, and map its speed s to log(1 + s / knee) / 2."""
     speed = lengths(flow).view_as(flow[:, :1])
     return flow * (torch.log1p(speed / _KNEE) / (2 * speed))
 
