@@ -15,7 +15,7 @@ from rofl_sk.vae.training._data import as_rows, check_values
 
 def in_fitted_order(model: Any, X: Any) -> Any:
     """Check the columns of `X` against those of `fit`, and put them in order."""
-    labels, names = column_labels(X), getattr(model, "feature_names_in_", None)
+    labels, names = column_labels(X), getattr(model, "feature_names_in_", ())
     if getattr(X, "shape", ())[1:] != (model.n_features_in_,):
         return X  # `Fields` has the clearer message for a wrong shape
     blueprint, are_pixels = model.net_.blueprint_, False
@@ -23,14 +23,14 @@ def in_fitted_order(model: Any, X: Any) -> Any:
         if not np.array_equal(labels, names):  # format 1 may hold another order
             X = in_pixel_order(X)
         are_pixels = np.array_equal(column_labels(X), pixel_names(blueprint.size))
-    if names is not None or not are_pixels:
+    if len(names) or not are_pixels:
         X = check_columns(model, X, reset=False)
     return as_rows(X)
 
 
 def check_input_features(model: Any, names: Any) -> None:
     """Refuse `names` other than those seen in `fit`. Pixels may be in any order."""
-    fitted = getattr(model, "feature_names_in_", None)
+    fitted = getattr(model, "feature_names_in_", ())
     differ = names is not None and not np.array_equal(names, fitted)
     if differ and model.net_.blueprint_.takes_flow:
         names = in_pixel_order(pd.DataFrame(columns=names)).columns
