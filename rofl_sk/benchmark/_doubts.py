@@ -10,7 +10,13 @@ from scipy import fft, stats
 from rofl_sk._held_out import mean_by, summing
 from rofl_sk._moments import center_observed, divide, mean_of_defined
 from rofl_sk._reporting import warn
-from rofl_sk.benchmark._experiment import first_rows, number_runs
+from rofl_sk.benchmark._experiment import (
+    Experiment,
+    first_rows,
+    first_showing,
+    number_rows,
+    number_runs,
+)
 from rofl_sk.benchmark._folds import FEW_CONDITIONS
 from rofl_sk.benchmark._plan import Plan
 from rofl_sk.benchmark._recurrence import (
@@ -22,6 +28,7 @@ from rofl_sk.benchmark._recurrence import (
 
 _N_NEURONS, _N_ROWS = 50, 10_000  # enough to look at
 _LEAST_SCORED, _MOST_BLANK = 0.25, 0.6  # of the bins
+_MOST_COPIED = 0.2  # of the bins; conditions such as a speed of 0 may share a row
 _ALIKE = 0.3  # a correlation between neighbours
 _FEWEST_BLOCKS, _FEWEST_LAGS = 8, 20
 _ROUNDING = 1e-4  # of a whitened component
@@ -32,7 +39,7 @@ def warn_of_design(plan: Plan) -> None:
     components = sketch(plan.experiment.stimulus)
     fold = np.argmax([fold.test for fold in plan.sets[0]], axis=0)
     drift = _doubt_drift(plan, components, fold)  # it can look like recurrence too
-    doubts = [drift or _doubt_repeats(plan, components, fold)]
+    doubts = [drift or _doubt_repeats(plan.experiment, components, fold)]
     recorded = ~np.isnan(plan.experiment.responses).all(axis=1)
     offered = (
         np.any([fold.test for folds in plan.sets for fold in folds], axis=0) & recorded
@@ -53,23 +60,45 @@ def warn_of_design(plan: Plan) -> None:
         warn(doubt)
 
 
-def _doubt_repeats(plan: Plan, S: np.ndarray, fold: np.ndarray) -> str | None:
-    """Return a warning if the stimulus has repeats that were not recognised."""
-    experiment = plan.experiment
-    if experiment.recording.stimulus_id is not None:
+def _doubt_repeats(
+    experiment: Experiment, S: np.ndarray, fold: np.ndarray
+) -> str | None:
+    """Return a warning if the stimulus has repeats that its ids do not mark."""
+    is_stated = experiment.recording.stimulus_id is not None
+    if not _recurs(experiment, S, fold, is_stated):
         return None
-    first = first_rows(experiment.ids)  # what was recognised is in one fold
-    S, fold, trial = S[first], fold[first], experiment.trial[first]
-    if rows_recur(S, fold) or (
-        not experiment.has_conditions
-        and (trials_recur(S, fold, trial) or sequences_recur(S, fold))
-    ):
-        return (
-            "Much of the stimulus recurs in different folds, exactly or nearly, so a "
-            "model can score by memorising it. Say which bins showed the same frame or "
-            "condition: call evaluate on a Recording with a stimulus_id."
-        )
-    return None
+    remedy = (
+        "Give every showing of a frame or condition the same stimulus_id, whatever its "
+        "trial or session."
+        if is_stated
+        else "Say which bins showed the same frame or condition: call evaluate on a "
+        "Recording with a stimulus_id."
+    )
+    return (
+        "Much of the stimulus recurs in different folds, exactly or nearly, so a model "
+        f"can score by memorising it. {remedy}"
+    )
+
+
+def _recurs(
+    experiment: Experiment, S: np.ndarray, fold: np.ndarray, is_stated: bool
+) -> bool:
+    """Tell whether stimuli with different ids are alike, and lie in different folds."""
+    ids, trial = experiment.ids, experiment.trial
+    if is_stated and S.any():  # ready-made features may come with a dummy stimulus
+        original = first_showing(number_rows(experiment.stimulus), trial)
+        if np.mean(fold[original] != fold) > _MOST_COPIED:
+            return True
+    # Stated ids are trusted to part similar rows, unless they only number the trials.
+    numbers_trials = trial[-1] + 1 < len(trial) and np.array_equal(ids, trial)
+    first = first_rows(ids)
+    if (not is_stated or numbers_trials) and rows_recur(S[first], fold[first]):
+        return True
+    if experiment.has_conditions:
+        return False
+    first = first_rows(experiment.showings.unit) if is_stated else first
+    S, fold = S[first], fold[first]
+    return trials_recur(S, fold, trial[first]) or sequences_recur(S, fold)
 
 
 def _serial_correlation(values: np.ndarray) -> float:

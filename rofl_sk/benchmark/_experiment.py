@@ -35,11 +35,12 @@ def _number_pairs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def number_rows(X: np.ndarray) -> np.ndarray:
+    """Number the distinct rows, in order of appearance."""
     # Adding 0 turns -0.0 into 0.0.
     return pd.factorize(np.array([hash((row + 0).tobytes()) for row in X]))[0]
 
 
-def _first_showing(content: np.ndarray, trial: np.ndarray) -> np.ndarray:
+def first_showing(content: np.ndarray, trial: np.ndarray) -> np.ndarray:
     """Return each row's counterpart in the first trial that has the same content."""
     first = np.arange(len(trial))
     starts: dict[bytes, int] = {}
@@ -69,7 +70,7 @@ def guess_ids(rows: np.ndarray, trial: np.ndarray) -> np.ndarray:
     is_rich = ids.max() + 1 >= MIN_STIMULI
     if is_steady or (is_rich and consistent.sum() >= _MIN_CONSISTENT * len(consistent)):
         return ids[run]
-    return pd.factorize(_first_showing(rows, trial))[0]
+    return pd.factorize(first_showing(rows, trial))[0]
 
 
 def _in_order_of_the_movie(ids: np.ndarray, trial: np.ndarray) -> np.ndarray:
@@ -130,7 +131,7 @@ class Experiment:
         else:
             ids = guess_ids(rows, trial) if recording.bin_width else rows
         ids = _in_order_of_the_movie(ids, trial)
-        twin = _first_showing(_number_pairs(ids, rows), trial)
+        twin = first_showing(_number_pairs(ids, rows), trial)
         repeat, shown = np.divmod(np.arange(n_repeats * n_bins), n_bins)
         return cls(
             recording,

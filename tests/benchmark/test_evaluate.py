@@ -343,6 +343,30 @@ def test_a_latency_beyond_the_lags_gets_a_warning(sigma):
     assert run(Recording(X, Y, 1 / 80), None).summary["r"][0] > 0.78
 
 
+@pytest.mark.parametrize("jitter", [0, 0.1])
+@pytest.mark.parametrize("n_frames", [1, 100])
+def test_ids_that_hide_repeats_get_a_warning(n_frames, jitter):
+    rng = np.random.default_rng(0)
+    trial, phase = np.divmod(np.arange(4000), 100)
+    shown = n_frames * (trial % 8) + phase % n_frames
+    X = rng.normal(size=(800, 6))[shown] + jitter * rng.normal(size=(4000, 6))
+    recording = Recording(X, np.roll(X, 2, axis=0), 0.025, trial, shown)
+    run(recording)
+    by_day = shown + 1000 * (trial // 20)
+    for ids in [trial] if jitter else [trial, by_day, np.arange(4000)]:
+        with pytest.warns(UserWarning, match="the same stimulus_id, whatever"):
+            run(replace(recording, stimulus_id=ids))
+
+
+def test_stated_ids_are_trusted_for_white_noise_and_a_dummy_stimulus():
+    rng = np.random.default_rng(0)
+    X, rows = rng.normal(size=(8, 4))[rng.integers(8, size=1000)], np.arange(1000)
+    recording = Recording(X, np.roll(X, 2, axis=0), 0.025, rows // 100, rows)
+    for stimulus in X, 0 * X:
+        result = run(replace(recording, stimulus=stimulus), models={"true": X})
+        assert result.summary["r"][0] > 0.99
+
+
 def test_folds_that_let_drift_pass_for_tuning_get_a_warning():
     rng = np.random.default_rng(0)
     X, Y = smooth(rng, (3000, 6), 60), smooth(rng, (3000, 20), 150)
