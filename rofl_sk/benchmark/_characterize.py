@@ -34,6 +34,7 @@ _EXTRA_LAGS = 2  # on each side, so that a peak at the read-out's last lag shows
 _LEAST_NOISE = 0.01  # of the responses' variance
 _LEAST_SHARE = 0.7  # of the variance that the encoding model explains
 _FALSE_ALARMS = 1e-4
+_OPPONENT = -0.2  # a null response below this makes a neuron opponent
 
 _UNSCORED = "it is silent or constant, or has too few bins"
 _UNPREDICTED = "the model predicts it too badly (r is under min_r)"
@@ -63,8 +64,7 @@ class Characterizer:
         self.min_r, self.refine = check_number(min_r, "min_r", 0, 1), refine
         self.result, self.origin = result, check_origin(origin)
         self.recording, self.predictions = result.recording, result.predictions[model]
-        scores = result.by_neuron.sort_index()
-        self.r = scores["r"][[name == model for name in scores["model"]]].to_numpy()
+        self.r = result._scores(model, "r")
 
         fields = _check_flow(self.recording.stimulus)
         self.frame = number_rows(fields)
@@ -94,11 +94,9 @@ class Characterizer:
             self.motion, predicted.take(some), self._start(predicted)
         )
         # A model may find the place and direction, and yet have a far-fetched shape.
-        found = Parameters(*of_model.parameters)
-        plain = Parameters(*self.motion.prior()[0])
-        plain = plain._replace(x=found.x, y=found.y, direction=found.direction)
-        start = best_start(self.motion, recorded.take(some), np.array([found, plain]))
-        fit = fit_description(self.motion, recorded, start)
+        starts = np.array([of_model.parameters, self._usual_shape(of_model)])
+        start = best_start(self.motion, recorded.take(some), starts)
+        fit = self._fit_either_sign(recorded, start)
         if not self.refine:
             of_model = fit_description(self.motion, predicted, of_model.parameters)
 
@@ -111,6 +109,23 @@ class Characterizer:
             return {"r": r, "reason": _MISFIT}, of_model
         reported = fit if self.refine else of_model
         return self.summarizer.row(reported, fit) | {"r": r}, reported
+
+    def _usual_shape(self, fit: Fit, turn: float = 0.0) -> np.ndarray:
+        """Return the prior's mean, at the place and direction of a fit."""
+        p, usual = Parameters(*fit.parameters), Parameters(*self.motion.prior()[0])
+        return np.array(usual._replace(x=p.x, y=p.y, direction=p.direction + turn))
+
+    def _fit_either_sign(self, target: Target, start: np.ndarray) -> Fit:
+        """Fit, with a negative kernel if motion only suppresses the neuron.
+
+        Such a neuron otherwise passes for an opponent one of the opposite direction.
+        """
+        fit = fit_description(self.motion, target, start)
+        if Parameters(*fit.parameters).null_response > _OPPONENT:
+            return fit
+        rival = fit_description(self.motion, target, self._usual_shape(fit, np.pi))
+        is_one_sided = Parameters(*rival.parameters).null_response > _OPPONENT
+        return rival if is_one_sided and rival.cost < fit.cost else fit
 
     def targets(self, neuron: int) -> tuple[Target, Target]:
         """Return a neuron's responses, and the model's held-out predictions of them."""

@@ -41,6 +41,12 @@ class Parameters(NamedTuple):
     expansion: float  # a
     suppression: float  # w
 
+    @property
+    def null_response(self) -> float:
+        """The excitation by motion in the null direction, over that at θ₀."""
+        floor = np.exp(-2 * np.exp(self.log_concentration))
+        return (floor + self.pedestal) / (1 + self.pedestal)
+
 
 class Grid:
     """Pixels whose columns lie at `x` and rows at `y`, in degrees."""

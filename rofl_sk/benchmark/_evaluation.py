@@ -174,6 +174,11 @@ class Evaluation:
             raise ValueError(f"The neurons are {list_names(names)}; got {neuron!r}.")
         return names.index(neuron)
 
+    def _scores(self, model: Hashable, metric: str) -> np.ndarray:
+        """Return a model's score on each neuron, in the recording's order."""
+        table = self.by_neuron.sort_index()  # the user may have sorted it in place
+        return table[metric][[name == model for name in table["model"]]].to_numpy()
+
     def _mean_over_repeats(self, model: Hashable, neuron: int) -> pd.DataFrame:
         """Return a neuron's response ``y`` and prediction ``p`` for each stimulus."""
         y, p = self.recording.responses[:, neuron], self.predictions[model][:, neuron]

@@ -119,6 +119,15 @@ def test_widths_follow_their_formulas_for_a_plain_cell():
     assert 0.3 < found["surround_suppression"][1] < 1 - np.exp(-1)
 
 
+def test_a_cell_that_motion_only_suppresses_has_no_preferred_direction():
+    X = hyperflow(4000)
+    preferred, null = (upward_cell(sign * X) for sign in (1, -1))
+    rates = np.column_stack([4.5 - preferred, 4.5 + preferred - null])
+    table = characterize(fit(Recording(X, spikes(rates, 2))))
+    assert "no motion excites it" in table["reason"][0]
+    assert table["direction"][1] == pytest.approx(90, abs=6)
+
+
 @pytest.mark.parametrize("stimulus", [smooth_flow, hyperflow])
 def test_simulated_cells_are_recovered_and_covered(stimulus):
     X = stimulus(5000)
