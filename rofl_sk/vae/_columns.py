@@ -22,7 +22,7 @@ def in_fitted_order(model: Any, X: Any) -> Any:
     if blueprint.takes_flow and labels is not None:
         if not np.array_equal(labels, names):  # format 1 may hold another order
             X = in_pixel_order(X)
-        are_pixels = np.array_equal(column_labels(X), pixel_names(blueprint.size))
+        are_pixels = pd.Index(pixel_names(blueprint.size)).equals(column_labels(X))
     if len(names) or not are_pixels:
         X = check_columns(model, X, reset=False)
     return as_rows(X)
