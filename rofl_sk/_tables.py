@@ -32,6 +32,11 @@ def column_names(table: Any, n_columns: int) -> pd.Index:
     return pd.RangeIndex(n_columns) if labels is None else labels
 
 
+def are_default_labels(labels: Any) -> bool:
+    """Tell the labels 0, 1, 2, ... that pandas makes up when it is given none."""
+    return isinstance(labels, pd.RangeIndex) and labels.start == 0 and labels.step == 1
+
+
 def match_columns(table: Any, labels: Iterable[Any] | None, name: str) -> Any:
     """Return `table` with its columns in the order of `labels`.
 

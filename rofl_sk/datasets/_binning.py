@@ -7,9 +7,11 @@ import numpy as np
 
 from rofl_sk._arrays import as_array
 from rofl_sk._memory import check_memory
+from rofl_sk._validation import check_number
 from rofl_sk.datasets._spikes import MOST_HELD_FRAMES, MOST_HELD_SECONDS
 from rofl_sk.datasets._trains import in_seconds
 
+_OVERLAP = 0.05  # of a trial: onsets jitter
 _MOST_JITTER = 0.35  # of a period
 # A bin this near to a simple fraction of a period is that, as 10 ms is at 59.94 Hz.
 _MOST_MISMATCH, _FINEST = 0.01, 10
@@ -45,7 +47,29 @@ def check_onsets(frame_times: Any) -> np.ndarray:
     return times
 
 
-def frame_ends(
+def bin_frames(
+    onsets: np.ndarray, new_trial: np.ndarray, bin_width: Any, duration: Any
+) -> tuple[Bins, float | None]:
+    """Return the bins of the frames that were shown, and their width."""
+    onsets = onsets.astype(np.float64)
+    if bin_width is not None:
+        bin_width = check_number(bin_width, "bin_width (seconds)", 0, strict=True)
+    if duration is None:
+        ends, trial, period = _frame_ends(onsets, new_trial)
+        width = bin_width or period
+        return _cut_into_bins(onsets, ends, trial, period, width), width
+    duration = check_number(duration, "duration (seconds)", 0, strict=True)
+    if duration > (1 + _OVERLAP) * (gap := np.diff(onsets).min(initial=np.inf)):
+        raise ValueError(
+            f"duration is {duration:g} s, but some trials start only {gap:g} s apart."
+        )
+    ends = np.minimum(onsets + duration, np.r_[onsets[1:], np.inf])
+    trial = np.arange(len(onsets))
+    bins = _cut_into_bins(onsets, ends, trial, duration, bin_width or duration)
+    return bins, bin_width
+
+
+def _frame_ends(
     onsets: np.ndarray, new_trial: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Return when each frame left the screen, its trial, and the display's period.
@@ -69,7 +93,7 @@ def frame_ends(
     return ends, np.cumsum(is_last) - is_last, float(period)
 
 
-def cut_into_bins(
+def _cut_into_bins(
     onsets: np.ndarray, ends: np.ndarray, trial: np.ndarray, period: float, width: float
 ) -> Bins:
     """Cut each trial into bins of `width`, counted in periods of the display.

@@ -7,9 +7,10 @@ from sklearn.utils import Bunch
 from rofl_sk._images.decoding import decode_image
 from rofl_sk._paths import PathLike
 from rofl_sk.datasets._archives import read_mat
+from rofl_sk.datasets._crcns import load_crcns_stc1
 from rofl_sk.datasets._downloads import cached_file
+from rofl_sk.datasets._osborne import load_osborne_mt
 from rofl_sk.datasets._recording import Recording
-from rofl_sk.datasets._recordings import load_crcns_stc1, load_osborne_mt
 
 _OSBORNE = (
     'Leslie Osborne and Matthew Macellaio (2016), "Characterizing Neural Responses", '

@@ -1,6 +1,7 @@
 """A stimulus, the responses to it, and the structure of the experiment."""
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
@@ -9,20 +10,13 @@ import pandas as pd
 from rofl_sk._arrays import as_array, as_labels, check_numeric, list_names
 from rofl_sk._reporting import warn
 from rofl_sk._responses import check_stimulus, read_responses
-from rofl_sk._tables import column_names
+from rofl_sk._tables import are_default_labels, column_names, match_columns
 from rofl_sk._validation import check_number
-from rofl_sk.datasets._binning import (
-    Bins,
-    average_frames,
-    check_onsets,
-    cut_into_bins,
-    frame_ends,
-)
+from rofl_sk.datasets._binning import average_frames, bin_frames, check_onsets
 from rofl_sk.datasets._spikes import count_spikes
 
 _LIKE_MILLISECONDS = 4.0
 _UNRELATED, _FEWEST_FRAMES = 0.1, 20  # a mean correlation, and what it needs
-_OVERLAP = 0.05  # of a trial: onsets jitter
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +48,7 @@ class Recording:
         stand beside every model's features, with no lag. NaN counts as the mean.
     names : array-like of shape (n_neurons,), default=None
         The neurons' names. By default, the columns of `responses`, or their positions.
+        If they are those columns in another order, the columns are reordered.
 
     Examples
     --------
@@ -77,8 +72,8 @@ class Recording:
     names: Any = None
 
     def __post_init__(self) -> None:
-        responses = _check_responses(self.responses)
-        n_bins, n_neurons = responses.shape
+        responses, names = _named_responses(self.responses, self.names)
+        n_bins = len(responses)
         checked = {
             "stimulus": check_stimulus(self.stimulus, "stimulus"),
             "trial": _check_labels(self.trial, "trial"),
@@ -92,11 +87,9 @@ class Recording:
                     "both a row for each bin, with the neurons in columns, or use "
                     "Recording.from_spikes."
                 )
-        checked |= {
-            "responses": responses,
-            "bin_width": _check_bin_width(self.bin_width),
-            "names": _check_names(self.names, self.responses, n_neurons),
-        }
+        _check_row_order(**vars(self))
+        width = _check_bin_width(self.bin_width)
+        checked |= {"responses": responses, "bin_width": width, "names": names}
         for name, values in checked.items():
             object.__setattr__(self, name, values)
 
@@ -157,6 +150,13 @@ class Recording:
         >>> recording.stimulus.ravel(), recording.responses.ravel()
         (array([1, 2, 2, 4, 5]), array([1., 0., 1., 0., 0.]))
         """
+        _check_row_order(
+            stimulus=stimulus,
+            frame_times=frame_times,
+            trial=trial,
+            stimulus_id=stimulus_id,
+            covariates=covariates,
+        )
         times = check_onsets(frame_times)
         shown = np.flatnonzero(~np.isnan(times))
         showing, frame = np.divmod(shown, times.shape[1])
@@ -175,7 +175,7 @@ class Recording:
             trial = trial[rows_of(trial, "trial")]
             new_trial[1:] |= trial[1:] != trial[:-1]
         onsets = times.ravel()[shown]
-        bins, width = _bin_frames(onsets, new_trial, bin_width, duration)
+        bins, width = bin_frames(onsets, new_trial, bin_width, duration)
         # Edges as precise as the onsets let `count_spikes` allow for their rounding.
         edges = np.array(bins[:2], times.dtype if times.dtype.kind == "f" else float)
         counts, names = count_spikes(spike_times, edges[0], edges[1], observed)
@@ -214,41 +214,14 @@ def _warn_if_unrelated(stimulus: np.ndarray, shape: tuple[int, ...]) -> None:
     if len(stimulus) == shape[1] or shape[1] < _FEWEST_FRAMES:
         return
     showings = stimulus.reshape(*shape, -1)[:_FEWEST_FRAMES]
-    changes = (showings - showings.mean(axis=1, keepdims=True)).reshape(
-        len(showings), -1
-    )
-    products = changes @ changes.T
-    if (
-        products.sum() - products.trace()
-        < _UNRELATED * (len(changes) - 1) * products.trace()
-    ):
+    changes = showings - showings.mean(axis=1, keepdims=True)
+    products = np.tensordot(changes, changes, axes=([1, 2], [1, 2]))
+    within, between = products.trace(), products.sum() - products.trace()
+    if between < _UNRELATED * (len(changes) - 1) * within:
         warn(
             "The rows of frame_times are taken for showings of one movie, but their "
             "stimuli are unrelated. For several movies, pass a stimulus_id."
         )
-
-
-def _bin_frames(
-    onsets: np.ndarray, new_trial: np.ndarray, bin_width: Any, duration: Any
-) -> tuple[Bins, float | None]:
-    """Return the bins of the frames that were shown, and their width."""
-    onsets = onsets.astype(np.float64)
-    if bin_width is not None:
-        bin_width = check_number(bin_width, "bin_width (seconds)", 0, strict=True)
-    if duration is None:
-        ends, trial, period = frame_ends(onsets, new_trial)
-        width = bin_width or period
-        return cut_into_bins(onsets, ends, trial, period, width), width
-    duration = check_number(duration, "duration (seconds)", 0, strict=True)
-    if duration > (1 + _OVERLAP) * (gap := np.diff(onsets).min(initial=np.inf)):
-        raise ValueError(
-            f"duration is {duration:g} s, but some trials start only {gap:g} s apart."
-        )
-    ends = np.minimum(onsets + duration, np.r_[onsets[1:], np.inf])
-    trial = np.arange(len(onsets))
-    return cut_into_bins(
-        onsets, ends, trial, duration, bin_width or duration
-    ), bin_width
 
 
 def _check_bin_width(bin_width: Any) -> float | None:
@@ -301,17 +274,38 @@ def _check_covariates(covariates: Any) -> np.ndarray | None:
     return values.reshape(len(values), -1)
 
 
-def _check_names(names: Any, responses: Any, n_neurons: int) -> pd.Index:
+def _check_row_order(**tables: Any) -> None:
+    """Refuse pandas tables that give their rows the same labels in different orders."""
+    indexes = [
+        (name, table.index)
+        for name, table in tables.items()
+        if isinstance(table, pd.DataFrame | pd.Series)
+        and not are_default_labels(table.index)
+    ]
+    for (a, first), (b, second) in combinations(indexes, 2):
+        if not first.equals(second) and set(first) == set(second):
+            raise ValueError(
+                f"The rows of {a} and {b} have the same labels in different orders. "
+                "Put both in the order of time, or pass arrays to match by position."
+            )
+
+
+def _named_responses(responses: Any, names: Any) -> tuple[np.ndarray, pd.Index]:
+    """Return the responses and the names. A table's columns are put in their order."""
+    values = _check_responses(responses)
+    labels = column_names(responses, values.shape[1])
     # `dataclasses.replace` hands back the default, whatever the new responses are.
-    is_default = names is None or (
-        isinstance(names, pd.RangeIndex) and names.equals(pd.RangeIndex(len(names)))
-    )
-    index = column_names(responses, n_neurons) if is_default else pd.Index(names)
-    if len(index) != n_neurons:
-        raise ValueError(f"names has {len(index)} entries for {n_neurons} neurons.")
-    if not index.is_unique:
+    if names is None or are_default_labels(names):
+        names = labels
+    names = pd.Index([names] if isinstance(names, str) else names)
+    if len(names) != len(labels):
+        raise ValueError(f"names has {len(names)} entries for {len(labels)} neurons.")
+    if not names.is_unique:
         raise ValueError(
             "Each neuron needs a name of its own, but these recur: "
-            f"{list_names(index[index.duplicated()].unique())}. Pass other names."
+            f"{list_names(names[names.duplicated()].unique())}. Pass other names."
         )
-    return index
+    known = set() if are_default_labels(labels) else set(labels)
+    if any(a != b and a in known for a, b in zip(names, labels, strict=True)):
+        values = _check_responses(match_columns(responses, names, "responses"))
+    return values, names

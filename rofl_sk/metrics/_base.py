@@ -16,12 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from rofl_sk._arrays import FLOATS, as_array, check_numeric, check_same_rows, list_names
 from rofl_sk._models import ReadOutMixin
-from rofl_sk._tables import check_features, column_names, target_labels
+from rofl_sk._tables import (
+    are_default_labels,
+    check_features,
+    column_names,
+    target_labels,
+)
 from rofl_sk._validation import PlainParamsMixin
-
-
-def _are_defaults(labels: pd.Index) -> bool:
-    return isinstance(labels, pd.RangeIndex) and labels.start == 0 and labels.step == 1
 
 
 class BaseScorer(
@@ -64,10 +65,10 @@ class BaseScorer(
                 f"y has {len(given)} columns, but {type(self).__name__} was fitted "
                 f"with {len(fitted)}."
             )
-        unlabelled = not self._labelled_targets and _are_defaults(fitted)
+        unlabelled = not self._labelled_targets and are_default_labels(fitted)
         if unlabelled or target_labels(y) is None or given.equals(fitted):
             return
-        defaults = _are_defaults(fitted) or _are_defaults(given)
+        defaults = are_default_labels(fitted) or are_default_labels(given)
         if not (defaults and set(fitted).isdisjoint(given)):
             raise ValueError(
                 f"The columns of y ({list_names(given)}) are not those seen in fit "

@@ -34,6 +34,27 @@ def test_tables_masks_and_labels_are_taken_as_they_come():
     assert copy.names.equals(recording.names)
 
 
+def test_a_neuron_keeps_its_name_whatever_the_order_of_the_columns():
+    table = pd.DataFrame(Y, columns=["a", "b"])
+    assert_array_equal(Recording(X, table, names=["b", "a"]).responses, Y[:, ::-1])
+    swapped = replace(Recording(X, table), responses=table[["b", "a"]])
+    assert_array_equal(swapped.responses, Y)
+    for labels in ["a", "b"], ["x", "x"], None:
+        renamed = Recording(X, pd.DataFrame(Y, columns=labels), names=["x", "y"])
+        assert_array_equal(renamed.responses, Y)
+    with pytest.raises(ValueError, match=r"columns of responses \(a, b\)"):
+        Recording(X, table, names=["b", "c"])
+
+
+def test_rows_with_the_same_labels_in_another_order_are_refused():
+    stimulus, responses = (pd.DataFrame(A, list("fedcba")) for A in (X, Y))
+    assert_array_equal(Recording(stimulus, responses).responses, Y)
+    with pytest.raises(ValueError, match="rows of stimulus and responses"):
+        Recording(stimulus, responses.sort_index())
+    with pytest.raises(ValueError, match="rows of stimulus and frame_times"):
+        Recording.from_spikes(stimulus, SPIKES, pd.Series(range(6), list("abcdef")))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
