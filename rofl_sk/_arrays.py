@@ -71,6 +71,8 @@ def as_array(
     """
     if sparse.issparse(values):
         raise TypeError(f"{name} is sparse, and dense data is required: use toarray().")
+    if isinstance(values, dict):
+        raise TypeError(f"{name} must be an array or a table of numbers; got a dict.")
     values = _unwrap(values, name, missing)
     try:
         array = np.asanyarray(values)

@@ -51,6 +51,12 @@ def _table_of(scores: Any) -> tuple[str, pd.DataFrame]:
 
 def _tables_of(scores: Mapping[Any, Any]) -> tuple[str, dict[Any, pd.DataFrame]]:
     """Return what all the models' scores are paired over, and their tables."""
+    if not hasattr(scores, "items"):
+        raise TypeError(
+            f"scores must map each model's name to its scores; got "
+            f"{type(scores).__name__}. An Evaluation has its own paired tests, in its "
+            "summary."
+        )
     read = {name: _table_of(values) for name, values in scores.items()}
     units = {unit for unit, _ in read.values()} or {"neurons"}
     if len(units) > 1:
@@ -59,11 +65,20 @@ def _tables_of(scores: Mapping[Any, Any]) -> tuple[str, dict[Any, pd.DataFrame]]
     return units.pop(), {name: table for name, (_, table) in read.items()}
 
 
+def _check_pairs(pairs: Any, models: list[Any]) -> list[Any]:
+    pairs = list(combinations(models, 2) if pairs is None else pairs)
+    for pair in pairs:
+        if isinstance(pair, str) or [name in models for name in pair] != [True, True]:
+            raise ValueError(
+                f"pairs must be a list of (model, baseline), but holds {pair!r}; the "
+                f"models are {models}."
+            )
+    return pairs
+
+
 def _differences(
     tables: dict[Any, pd.DataFrame], a: Any, b: Any, unit: str
 ) -> pd.DataFrame:
-    if a not in tables or b not in tables:
-        raise ValueError(f"pairs names {a!r} and {b!r}; the models are {list(tables)}.")
     first, second = tables[a], tables[b]
     if ("bits_per_spike" in first) != ("bits_per_spike" in second):  # Poisson and not
         first, second = (
@@ -169,7 +184,7 @@ def compare_models(
     seed = check_random_state(random_state).randint(2**31 - 1)
     unit, tables = _tables_of(scores)
     rows = {}
-    for a, b in combinations(tables, 2) if pairs is None else pairs:
+    for a, b in _check_pairs(pairs, list(tables)):
         for metric, column in _differences(tables, a, b, unit).items():
             differences = column.dropna().to_numpy()
             test = _paired_test(differences, confidence_level, n_resamples, seed)

@@ -41,7 +41,9 @@ def _score_map(
 
 
 def _check_maps(maps: Any) -> dict[Any, np.ndarray]:
-    if not isinstance(maps, Mapping):
+    if isinstance(maps, pd.Series):
+        maps = maps.to_dict()
+    elif not isinstance(maps, Mapping):
         is_one = column_labels(maps) is not None or (len(maps) and np.ndim(maps[0]) < 2)
         maps = {0: maps} if is_one else dict(enumerate(maps))
     if not maps:
@@ -98,7 +100,7 @@ def score_fixations(
 
     Parameters
     ----------
-    maps : mapping, sequence or array-like of shape (height, width)
+    maps : mapping, Series, sequence or array-like of shape (height, width)
         From each image's label to its map, which has the image's size. A sequence has
         the labels 0, 1, 2 and so on, and a single map has 0.
     fixations : DataFrame, or array-like of shape (n_fixations, 2)

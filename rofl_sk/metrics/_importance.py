@@ -1,6 +1,7 @@
 """How much each latent matters to a read-out, and how concentrated that is."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
@@ -33,8 +34,8 @@ def exact_importances(X: ArrayLike, y: ArrayLike, coef: ArrayLike) -> np.ndarray
     y : array-like of shape (n_samples, n_targets) or (n_samples,)
         Their targets. A NaN or masked value is left out, for its target only.
     coef : array-like of shape (n_targets, n_features) or (n_features,)
-        The weights, laid out as scikit-learn's ``coef_``. If it and `X` are tables,
-        their columns are matched by label. Targets go by position.
+        The weights, laid out as scikit-learn's ``coef_``. The labels of a DataFrame or
+        a Series are matched to the columns of `X` and `y`, if those have any.
 
     Returns
     -------
@@ -51,6 +52,10 @@ def exact_importances(X: ArrayLike, y: ArrayLike, coef: ArrayLike) -> np.ndarray
     """
     Z = check_numeric(X, "X", dtype=FLOATS)
     Y = check_numeric(y, "y", missing=True, dtype=np.float64, ensure_2d=False)
+    if isinstance(coef, pd.Series):
+        coef = coef.to_frame().T
+    elif isinstance(coef, pd.DataFrame) and len(coef) > 1:
+        coef = match_columns(coef.T, column_labels(y), "coef.T").T
     coef = match_columns(coef, column_labels(X), "coef")
     W = np.atleast_2d(check_numeric(coef, "coef", dtype=np.float64, ensure_2d=False))
     check_same_rows(len(Z), len(Y), "y")

@@ -16,7 +16,7 @@ from rofl_sk._center_surround import (
 from rofl_sk._optional import import_optional
 from rofl_sk._validation import check_number, check_option, plain
 from rofl_sk.gsm import GSMMixture
-from rofl_sk.plotting._axes import get_axes, plot_family
+from rofl_sk.plotting._axes import COLORS, get_axes, plot_family
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -83,7 +83,7 @@ def plot_bowtie(
     ax.pcolormesh(edges, edges, counts / counts.max(axis=0).clip(1), cmap="gray")
     for sign, style in ((0, "-"), (1, "--"), (-1, "--")):
         ax.plot(
-            middles, moments["mean"] + sign * moments["std"], style, color="#E69F00"
+            middles, moments["mean"] + sign * moments["std"], style, color=COLORS[1]
         )
     ax.set(xlabel="surround (s.d.)", ylabel="centre (s.d.)", aspect="equal")
     ax.set(xlim=edges[[0, -1]], ylim=edges[[0, -1]])

@@ -190,7 +190,7 @@ def plot_predicted_responses(
     """
     check_option(kind, "kind", ["trace", "scatter"])
     labels, given = column_labels(recorded), column_labels(predicted)
-    if labels is not None and given is not None and set(labels) == set(given):
+    if labels is not None and given is not None and set(labels) & set(given):
         predicted = match_columns(predicted, labels, "predicted")
     Y = as_array(recorded, "recorded", np.float64, missing=True)
     P = as_array(predicted, "predicted", np.float64, missing=True)

@@ -30,17 +30,7 @@ def _check_result(result: Any, *models: Hashable) -> None:
     if not hasattr(result, "by_neuron") or isinstance(result, pd.DataFrame):
         raise TypeError(f"result must come from evaluate; got {type(result).__name__}.")
     for model in models:
-        if model not in result.predictions:
-            raise ValueError(
-                f"The models are {list_names(result.predictions)}; got {model!r}."
-            )
-
-
-def _positions(result: "Evaluation", neurons: Sequence[Hashable]) -> list[int]:
-    names = list(result.recording.names)
-    if unknown := [neuron for neuron in neurons if neuron not in names]:
-        raise ValueError(f"The neurons are {list_names(names)}; got {unknown[0]!r}.")
-    return [names.index(neuron) for neuron in neurons]
+        result._check_model(model)
 
 
 def _choose_metric(table: pd.DataFrame, metric: str | None) -> str:
@@ -54,11 +44,6 @@ def _choose_metric(table: pd.DataFrame, metric: str | None) -> str:
     metric = metric or table.attrs.get("metric", scores[0])
     check_option(metric, "metric", scores)
     return metric
-
-
-def _scores_of(result: "Evaluation", model: Hashable, metric: str) -> np.ndarray:
-    is_model = [name == model for name in result.by_neuron["model"]]
-    return result.by_neuron.loc[is_model, metric].to_numpy()
 
 
 def plot_ranking(
@@ -117,7 +102,7 @@ def plot_ranking(
     ax.hlines(rows, table[f"{metric}_low"], table[f"{metric}_high"], colors)
     ax.scatter(table[metric], rows, color=colors, zorder=3)
     if result:
-        points = np.array([_scores_of(result, name, metric) for name in table["model"]])
+        points = np.array([result._scores(name, metric) for name in table["model"]])
         n_neurons = points.shape[1]
         heights = rows[:, None] + np.linspace(0.15, 0.4, n_neurons)
         ax.scatter(
@@ -189,7 +174,7 @@ def plot_comparison(
     """
     _check_result(result, first, second)
     metric = _choose_metric(result.summary, metric)
-    x, y = (_scores_of(result, model, metric) for model in (first, second))
+    x, y = (result._scores(model, metric) for model in (first, second))
     low, high = np.nanmin([x, y]), np.nanmax([x, y])
     limits = np.add([low, high], np.multiply([-0.06, 0.06], high - low or 1))
     ax = get_axes(ax)
@@ -245,8 +230,10 @@ def plot_prediction(
     'time (s)'
     """
     _check_result(result, model)
-    recording, (column,) = result.recording, _positions(result, [neuron])
-    curves = result._mean_over_repeats(model, column)
+    if not isinstance(bins, slice | None):
+        raise TypeError(f"bins must be a slice, such as slice(0, 300); got {bins!r}.")
+    recording = result.recording
+    curves = result._mean_over_repeats(model, result._position(neuron))
     start = curves["p"].notna().argmax()
     curves = curves.iloc[slice(start, start + _SHOWN_BINS) if bins is None else bins]
     ax = plot_predicted_responses(
@@ -308,7 +295,9 @@ def plot_kernels(
         raise ValueError("The read-out has a single lag, and so no kernel to draw.")
     kernels = result.kernels(model)
     if neurons is not None:
-        kernels = kernels.iloc[_positions(result, neurons)]
+        if not pd.api.types.is_list_like(neurons) or not len(neurons):
+            raise ValueError(f"neurons must be a list of names; got {neurons!r}.")
+        kernels = kernels.iloc[[result._position(neuron) for neuron in neurons]]
     ax, lags = get_axes(ax), 1000 * kernels.columns.to_numpy()
     if len(kernels) <= len(COLORS):
         pairs = zip(kernels.to_numpy(), COLORS, strict=False)

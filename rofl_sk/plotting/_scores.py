@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from rofl_sk._arrays import as_array, as_labels, list_names
 from rofl_sk._tables import column_labels
 from rofl_sk._validation import check_number, check_option
-from rofl_sk.metrics import DCIResult
+from rofl_sk.metrics._dci_result import SCORES, DCIResult
 from rofl_sk.plotting._axes import COLORS, add_legend, get_axes
 
 if TYPE_CHECKING:
@@ -18,6 +18,14 @@ if TYPE_CHECKING:
     from matplotlib.container import BarContainer
 
 _MAX_TICKS = 12
+
+
+def _r2_of(result: Any) -> pd.Series:
+    if not isinstance(getattr(result, "r2", None), pd.Series):
+        raise TypeError(
+            f"A result must come from DCIScorer.evaluate; got {type(result).__name__}."
+        )
+    return result.r2
 
 
 def _label_factors(ax: "Axes", names: pd.Index) -> None:
@@ -77,7 +85,7 @@ def plot_r2(
     named = results if isinstance(results, Mapping) else {"": results}
     if not named:
         raise ValueError("results is empty: there is no model to draw.")
-    table = pd.DataFrame({name: result.r2 for name, result in named.items()})
+    table = pd.DataFrame({name: _r2_of(result) for name, result in named.items()})
     ax = get_axes(ax)
     bars = _grouped_bars(ax, table)
     ax.set_xlabel("held-out R²")
@@ -114,9 +122,7 @@ def plot_task_scores(
     >>> plot_task_scores(table).get_xlabel()
     'informativeness'
     """
-    check_option(
-        metric, "metric", ("disentanglement", "completeness", "informativeness")
-    )
+    check_option(metric, "metric", SCORES)
     values = [metric, f"{metric}_low", f"{metric}_high"]
     if table.empty or not {"task", "model", "control", *values} <= {*table.columns}:
         raise ValueError(
@@ -229,7 +235,8 @@ def plot_importances(
     >>> plot_importances(result, groups=[0, 0, 1, 1]).get_xlabel()
     'latents, by group'
     """
-    table = pd.DataFrame(result.importances, columns=result.r2.index)
+    factors = _r2_of(result).index
+    table = pd.DataFrame(result.importances, columns=factors)
     label = "share of the factor's importance"
     return _plot_latent_map(table / table.sum(), label, groups, top, ax)
 

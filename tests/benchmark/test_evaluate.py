@@ -445,6 +445,7 @@ def test_variance_is_split_as_it_was_made():
         ({"history": -1}, {}, "history"),
         ({}, {"bin_width": None}, "no lags"),
         ({}, {"stimulus_id": np.arange(1500) // 500}, "not a whole movie"),
+        ({"models": {"m": lambda X: {"z": X}}}, {}, "model 'm' must be an array"),
         ({"models": {"m": "natural"}}, {}, "model 'm' must be a fitted transformer"),
         (
             {"models": {"m": lambda X: X * np.nan}},

@@ -138,6 +138,7 @@ def test_an_undefined_test_is_nan_and_leaves_the_family(scores):
         ({"a": [1, 2], "b": pd.DataFrame({"r": [1, 2]})}, {}, "same metrics"),
         ({"a": [1, 2], "b": [1, np.inf]}, {}, "finite"),
         ({"a": [1, 2]}, {"pairs": [("a", "z")]}, r"the models are \['a'\]"),
+        ({"a": [1, 2], "b": [2, 1]}, {"pairs": ("a", "b")}, "pairs must be a list"),
         ({"a": [1, 2], "b": [2, 1]}, {"confidence_level": 95}, "confidence_level"),
         ({"a": [1, 2], "b": [2, 1]}, {"n_resamples": 10**12}, "GiB"),
     ],

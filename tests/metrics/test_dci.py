@@ -273,6 +273,9 @@ def test_the_public_solver_takes_any_linear_model_and_missing_targets():
     assert_allclose(whole, scorer.evaluate(Z, G).importances)
     X, W = (pd.DataFrame(A, columns=list("abcde")) for A in (Z, scorer.coef_))
     assert_allclose(exact_importances(X, G, W.iloc[:, ::-1]), whole)
+    y, W = pd.DataFrame(G, columns=list("uvw")), W.set_axis(list("uvw"))
+    assert_allclose(exact_importances(X, y, W.iloc[::-1]), whole)
+    assert_allclose(exact_importances(X, y["u"], W.iloc[0, ::-1]), whole[:, :1])
     G[:50, 1] = np.ma.masked
     whole[:, 1:2] = exact_importances(Z[50:], G[50:, 1], scorer.coef_[1])
     assert_allclose(exact_importances(Z, G, scorer.coef_), whole)

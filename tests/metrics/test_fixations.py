@@ -30,6 +30,8 @@ def viewings():
 def test_the_scores_are_pysaliencys(viewings):
     maps, table = viewings
     assert_allclose(score_fixations(maps, table, blur=3), PYSALIENCY, atol=1e-8)
+    backwards = pd.Series(maps)[::-1]
+    assert_allclose(score_fixations(backwards, table, blur=3), PYSALIENCY[::-1])
     named = dict(zip("cba", maps[::-1], strict=True))
     table = table.assign(image=np.array([*"abc"])[table["image"]], x=table.x + 1)
     scores = score_fixations(named, table.assign(y=table.y + 1), blur=3, first_pixel=1)

@@ -101,9 +101,13 @@ def test_kernels_are_drawn_in_milliseconds(result):
 
 
 def test_unknown_names_list_the_known(result):
-    with pytest.raises(ValueError, match="models are linear"):
+    with pytest.raises(ValueError, match=r"model must be among \['linear'"):
         plot_kernels(result, "other")
     with pytest.raises(ValueError, match=r"neurons are .*c; got 0"):
         plot_prediction(result, "linear", 0)
+    with pytest.raises(ValueError, match="neurons must be a list"):
+        plot_kernels(result, "linear", "c")
+    with pytest.raises(TypeError, match="bins must be a slice"):
+        plot_prediction(result, "linear", "c", bins=100)
     with pytest.raises(TypeError, match="must come from evaluate"):
         plot_comparison(result.summary, "linear", "linear")

@@ -100,13 +100,20 @@ def test_predicted_responses_draw_the_chosen_neuron():
     ("plot", "arguments", "message"),
     [
         (plotting.plot_r2, [{}], "no model"),
+        (plotting.plot_r2, [{"a": 0.5}], "must come from DCIScorer.evaluate"),
+        (plotting.plot_importances, [np.eye(2)], "must come from DCIScorer.evaluate"),
+        (
+            plotting.plot_predicted_responses,
+            [pd.DataFrame(np.eye(2), columns=list(names)) for names in ("ab", "bc")],
+            "columns of predicted",
+        ),
         (plotting.plot_mutual_information, [np.eye(3), [0, 1]], "each of the 3"),
         (plotting.plot_predicted_responses, [[1, 2], [1]], r"\(2,\) and \(1,\)"),
         (plotting.plot_predicted_responses, [[1], [1], 1], "neuron must be"),
     ],
 )
 def test_bad_input_is_refused_before_a_figure_opens(plot, arguments, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((TypeError, ValueError), match=message):
         plot(*arguments)
     assert not plt.get_fignums()
 
