@@ -83,7 +83,11 @@ class Characterizer:
         self.summarizer = Summarizer(self.motion, self.lags, bin_width, self.origin)
 
     def describe(self, neuron: int) -> tuple[dict[str, Any], Fit | None]:
-        """Return a neuron's row of the table, and its fit if it has one."""
+        """Return a neuron's row of the table, and its fit if it has one.
+
+        The fit to the model's predictions, which are free of spiking noise, is the
+        starting point of the fit to the responses.
+        """
         r = self.r[neuron]
         if not r >= self.min_r:
             return {"r": r, "reason": _UNSCORED if np.isnan(r) else _UNPREDICTED}, None
@@ -93,7 +97,7 @@ class Characterizer:
         of_model = fit_description(
             self.motion, predicted.take(some), self._start(predicted)
         )
-        # A model may find the place and direction, and yet have a far-fetched shape.
+        # The model's place and direction may be right while its other values are not.
         starts = np.array([of_model.parameters, self._usual_shape(of_model)])
         start = best_start(self.motion, recorded.take(some), starts)
         fit = self._fit_either_sign(recorded, start)

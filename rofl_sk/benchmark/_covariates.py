@@ -50,8 +50,8 @@ def _standardize(values: Any, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
 class CovariateReadOut:
     """A lagged read-out of the features, with a term for the covariates.
 
-    The two have their own penalties. Gaussian terms add, and each is fitted in turn to
-    what the other leaves. A Poisson term is fitted last, and multiplies the rate.
+    The two have their own penalties. Gaussian terms add, and are fitted by backfitting.
+    A Poisson term is fitted last, and multiplies the rate.
 
     Attributes
     ----------
@@ -76,7 +76,7 @@ class CovariateReadOut:
         """Fit `targets`, the responses with NaN in bins that serve only as history."""
         self.covariate_coef_ = np.zeros((targets.shape[1], sum(self._extras.widths)))
         self._intercept = np.zeros(targets.shape[1])
-        others, is_poisson = [covariates, responses, groups], self._is_poisson
+        others, is_poisson = (covariates, responses, groups), self._is_poisson
         if not is_poisson:
             self._fit_term(others, targets, np.zeros_like(targets))
         term = self._term(*others)
@@ -102,17 +102,19 @@ class CovariateReadOut:
         rates, term = self.scorer_.predict_steady(X), self._intercept
         return rates * np.exp(term) if self._is_poisson else rates + term
 
-    def _term(self, *others: Any) -> np.ndarray:
+    def _term(self, covariates: Any, responses: Any, groups: Any) -> np.ndarray:
         terms = [
-            self._extras.columns(*others, j) @ coef  # type: ignore[call-arg]
+            self._extras.columns(covariates, responses, groups, j) @ coef
             for j, coef in enumerate(self.covariate_coef_)
         ]
         return np.transpose(terms) + self._intercept
 
-    def _fit_term(self, others: list[Any], Y: np.ndarray, rates: np.ndarray) -> None:
-        for j in np.flatnonzero(observed_variance(Y) > 0):
+    def _fit_term(
+        self, others: tuple[Any, Any, Any], Y: np.ndarray, rates: np.ndarray
+    ) -> None:
+        for j in np.flatnonzero(observed_variance(Y) > 0).tolist():
             known = ~np.isnan(Y[:, j])
-            columns = self._extras.columns(*others, j)[known]  # type: ignore[call-arg]
+            columns = self._extras.columns(*others, j)[known]
             y, rate = Y[known, j], rates[known, j]
             if self._is_poisson:
                 # Weights turn a factor on the rate into an offset. The prior has SD 1.

@@ -63,7 +63,7 @@ class Grid:
         return np.vstack([field, field * (slopes - (slopes @ field)[:, None])])
 
     def measure(self, draws: np.ndarray) -> dict[str, np.ndarray]:
-        """Run a physiologist's experiments on descriptions (n_draws, n_parameters).
+        """Measure the tuning of descriptions (n_draws, n_parameters) with patches.
 
         The first draw sets the place of the patch. Sizes and speeds are logarithms.
         """

@@ -74,7 +74,7 @@ def _sum_blocks(values: np.ndarray) -> np.ndarray:
 
 
 class _Problem:
-    """The cost of the parameters, with the kernel and the nuisances solved for."""
+    """Variable projection: the kernel and the nuisances are solved in closed form."""
 
     def __init__(self, motion: Motion, target: Target) -> None:
         self.motion, (self.mean, self.sd) = motion, motion.prior()

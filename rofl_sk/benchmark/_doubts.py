@@ -29,7 +29,7 @@ from rofl_sk.benchmark._recurrence import (
 _N_NEURONS, _N_ROWS = 50, 10_000  # enough to look at
 _LEAST_SCORED, _MOST_BLANK = 0.25, 0.6  # of the bins
 _MOST_COPIED = 0.2  # of the bins; conditions such as a speed of 0 may share a row
-_ALIKE = 0.3  # a correlation between neighbours
+_ALIKE = 0.3  # a serial correlation
 _FEWEST_BLOCKS, _FEWEST_LAGS = 8, 20
 _ROUNDING = 1e-4  # of a whitened component
 
@@ -41,9 +41,8 @@ def warn_of_design(plan: Plan) -> None:
     drift = _doubt_drift(plan, components, fold)  # it can look like recurrence too
     doubts = [drift or _doubt_repeats(plan.experiment, components, fold)]
     recorded = ~np.isnan(plan.experiment.responses).all(axis=1)
-    offered = (
-        np.any([fold.test for folds in plan.sets for fold in folds], axis=0) & recorded
-    )
+    tests = [fold.test for folds in plan.sets for fold in folds]
+    offered = np.any(tests, axis=0) & recorded
     scored = np.any([fold.test for fold in plan.folds], axis=0)
     if (share := scored.sum() / offered.sum()) < _LEAST_SCORED:
         doubts.append(
@@ -181,7 +180,7 @@ def missed_lag(plan: Plan, Z: np.ndarray) -> int | None:
 def warn_of_lag(
     plan: Plan, missed: Mapping[Any, int | None], best: pd.DataFrame | None = None
 ) -> None:
-    """Warn of a model's `missed_lag`, or if the `best` one's lags are at the end."""
+    """Warn of a `missed_lag`, or if most of the `best` model's lags are the last."""
     lags = plan.lags
     causes = [
         f"The responses follow model {name!r} most closely at a lag of {lag} bins"

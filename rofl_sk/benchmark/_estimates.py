@@ -11,9 +11,9 @@ from rofl_sk.benchmark._description import Motion
 from rofl_sk.benchmark._description_fit import N_BLOCKS, Fit
 from rofl_sk.benchmark._tuning import SPEED_OFFSET
 
-# The allowance is the SD that is added to each error for a neuron of another form, and
-# above the limit there is no estimate. For x and y they are in sizes of the receptive
-# field and in fov; for the latency, in lags of at least `_USUAL_LAG`.
+# The allowance is an SD for model misspecification, added in quadrature to each
+# standard error. An error above the limit gives NaN. For x and y, the two are in units
+# of the field's size and of fov; for the latency, in lags of at least `_USUAL_LAG`.
 _QUANTITIES = pd.DataFrame.from_dict(
     {
         "x": (0.04, 0.2, False),
@@ -41,7 +41,10 @@ _PLACE_MARGIN, _SPEED_MARGIN = 0.15, 0.1  # past those shown: in fov, and in log
 
 @dataclass(frozen=True, eq=False)
 class Summarizer:
-    """The setting of the fits. `bin_width` is NaN if the rows are not bins of time."""
+    """Turns a neuron's fit into its row of estimates and intervals.
+
+    `bin_width` is NaN if the rows are not bins of time.
+    """
 
     motion: Motion
     lags: np.ndarray
@@ -88,10 +91,8 @@ class Summarizer:
         table.loc[["x", "y"], "limit"] *= self.motion.grid.fov
         table.loc["latency", ["allowance", "limit"]] *= self._lag
         reach = _T * np.hypot(error, table["allowance"])
-        low, high = (
-            np.minimum(center - reach, estimate),
-            np.maximum(center + reach, estimate),
-        )
+        low = np.minimum(center - reach, estimate)
+        high = np.maximum(center + reach, estimate)
         rows = pd.concat([estimate, low, high], axis=1, keys=_ENDS)
         rows[table["is_log"]] = np.exp(rows[table["is_log"]])
         rows.loc[["x", "y"]] += np.array(self.origin)[:, None]

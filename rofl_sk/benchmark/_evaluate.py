@@ -17,10 +17,11 @@ from rofl_sk.benchmark._controls import (
     is_ready_made,
 )
 from rofl_sk.benchmark._doubts import missed_lag, warn_of_design, warn_of_lag
-from rofl_sk.benchmark._evaluation import Evaluation, tabulate, why_undefined
+from rofl_sk.benchmark._evaluation import Evaluation
 from rofl_sk.benchmark._experiment import Experiment
 from rofl_sk.benchmark._loop import check_readout, cross_validate
 from rofl_sk.benchmark._plan import Plan
+from rofl_sk.benchmark._scoring import tabulate, why_undefined
 from rofl_sk.datasets import Recording
 
 NO_STIMULUS = "no stimulus"
@@ -105,18 +106,12 @@ def evaluate(
     """
     experiment = check_recording(recording)
     readout, lags = check_readout(readout, lags)
-    return rank(
-        models,
-        Plan(experiment, cv, lags, history),
-        readout,
-        controls,
-        baseline,
-        verbose,
-    )
+    plan = Plan(experiment, cv, lags, history)
+    return rank(models, plan, readout, controls, baseline, verbose)
 
 
 def check_recording(recording: Any) -> Experiment:
-    """Refuse anything but a Recording, and number that."""
+    """Return a Recording's integer labels, and refuse anything else."""
     if not isinstance(recording, Recording):
         raise TypeError(
             f"recording must be a Recording; got {type(recording).__name__}. Build one "
@@ -136,7 +131,7 @@ def features_of(name: Any, model: Any, experiment: Experiment) -> np.ndarray:
 def rank(
     models: Any, plan: Plan, readout: Any, controls: bool, baseline: Any, verbose: int
 ) -> Evaluation:
-    """Run the models and the controls through a plan, and say what is in doubt."""
+    """Cross-validate the models and the controls, and warn of unreliable scores."""
     check_option(controls, "controls", (False, True))
     added = [*CONTROLS, *[NO_STIMULUS] * plan.has_extras] if controls else []
     models = check_models(models, added, ready_made=True)

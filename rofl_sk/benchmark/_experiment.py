@@ -91,8 +91,8 @@ def _in_order_of_the_movie(ids: np.ndarray, trial: np.ndarray) -> np.ndarray:
 def _number_passes(unit: np.ndarray, trial: np.ndarray) -> np.ndarray:
     """Count how often each bin was shown before, with one count for a whole showing.
 
-    So a trial that was cut short does not split the later ones. A stimulus that is far
-    commoner than the rest, such as a blank, has no say in the count.
+    All the bins of a trial then belong to one repeat, even after a trial that was cut
+    short. A stimulus that is far commoner than the rest, such as a blank, is ignored.
     """
     before = pd.Series(unit).groupby(unit).cumcount()
     counts = np.bincount(unit)
@@ -106,14 +106,14 @@ def _number_passes(unit: np.ndarray, trial: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """A recording with its labels as numbers, from 0 in order of appearance."""
+    """A recording with integer labels for each bin, from 0 in order of appearance."""
 
     recording: Recording
     responses: np.ndarray
-    shown: np.ndarray  # each bin's row of the stimulus
-    label: np.ndarray  # of the trial; it may recur
-    trial: np.ndarray
-    ids: np.ndarray
+    shown: np.ndarray  # the row of the stimulus
+    label: np.ndarray  # the user's trial label, which may recur
+    trial: np.ndarray  # a new number wherever that label changes
+    ids: np.ndarray  # the stimulus_id, stated or guessed
     twin: np.ndarray  # the same bin of the first identical trial
 
     @classmethod

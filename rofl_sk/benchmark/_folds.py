@@ -8,11 +8,7 @@ from sklearn.model_selection import PredefinedSplit
 
 from rofl_sk._trials import Folds, folds_from_indices, recorded_together, shift
 from rofl_sk._validation import check_number
-from rofl_sk.benchmark._experiment import (
-    MIN_STIMULI,
-    Experiment,
-    first_rows,
-)
+from rofl_sk.benchmark._experiment import MIN_STIMULI, Experiment, first_rows
 
 FEW_CONDITIONS = 30  # or fewer are left out one at a time
 _FEW_IN_A_SEARCH = 10
@@ -45,7 +41,10 @@ def _stretches(sizes: np.ndarray, opens_trial: np.ndarray, n_folds: int) -> np.n
 
 
 def split(experiment: Experiment, bins: np.ndarray, cv: Any, few: int) -> Folds:
-    """Divide the stimuli of the masked `bins`, and return masks of all the bins."""
+    """Divide the stimuli of the masked `bins`, and return masks of all the bins.
+
+    If `cv` is a number, up to `few` conditions are left out one at a time.
+    """
     is_blank = experiment.is_blank
     bins = bins & ~is_blank
     present, first = np.unique(experiment.ids[bins], return_index=True)
@@ -110,13 +109,9 @@ def check_cv(cv: Any, experiment: Experiment) -> Any:
 def make_folds(experiment: Experiment, cv: Any, usable: np.ndarray) -> list[list[Fold]]:
     """Return the folds of each set of `usable` neurons that saw the same stimuli."""
     observed = ~np.isnan(experiment.responses)
-    seen = np.logical_or.reduceat(
-        observed[np.argsort(experiment.ids, kind="stable")],
-        np.cumsum(np.bincount(experiment.ids)) - np.bincount(experiment.ids),
-    )
-    n_seen = seen.sum(axis=0) - seen[
-        np.unique(experiment.ids[experiment.is_blank])
-    ].sum(0)
+    sizes, order = np.bincount(experiment.ids), np.argsort(experiment.ids)
+    seen = np.logical_or.reduceat(observed[order], np.cumsum(sizes) - sizes)
+    n_seen = seen[~experiment.is_blank[first_rows(experiment.ids)]].sum(axis=0)
     enough = np.flatnonzero(usable & (n_seen >= MIN_STIMULI))
     sets = []
     for neurons in recorded_together(seen, enough):
@@ -143,20 +138,16 @@ def inner_folds(
 ) -> Folds:
     """Divide the training `rows` for a read-out's own search, with gaps of `reach`.
 
-    `known` masks those of the rows that have a response. Other libraries may score a
-    fold by R², which needs two stimuli.
+    `known` masks those of the rows that have a response. Unless `leaves_one_out`, each
+    fold holds at least two stimuli, since other libraries may score it by R².
     """
     bins = np.zeros(len(experiment.ids), bool)
     bins[rows[known]] = True
     if isinstance(cv, Real):
         cv = check_number(cv, "The read-out's cv", 2, integer=True)
         if not leaves_one_out:
-            cv = max(
-                min(
-                    cv, len(np.unique(experiment.ids[bins & ~experiment.is_blank])) // 2
-                ),
-                2,
-            )
+            n_stimuli = len(np.unique(experiment.ids[bins & ~experiment.is_blank]))
+            cv = max(min(cv, n_stimuli // 2), 2)
     # Distances in bins, with other trials too far away to reach.
     place = rows + (reach + 1) * experiment.trial[rows]
     folds = []

@@ -32,27 +32,29 @@ class Scores(NamedTuple):
     """Each neuron's score, and each fold's influence on it (n_folds, n_neurons)."""
 
     values: np.ndarray
-    pulls: np.ndarray
+    influences: np.ndarray
 
     def less(self, other: Self) -> "Scores":
         """Return the paired differences."""
-        return Scores(self.values - other.values, self.pulls - other.pulls)
+        return Scores(self.values - other.values, self.influences - other.influences)
 
     def estimate(self) -> Estimate:
         """Average the neurons that have a score.
 
         The variance across neurons misses the errors that they share (noise
-        correlations). Those show as covariance between the neurons' `pulls`. Folds also
-        share their training data, for which Nadeau and Bengio's (2003) factor corrects.
+        correlations). Those show as covariance between the neurons' `influences`, as in
+        the infinitesimal jackknife. Folds also share their training data, for which
+        Nadeau and Bengio's (2003) factor corrects.
         """
         defined = ~np.isnan(self.values)
-        values, pulls = self.values[defined], np.nan_to_num(self.pulls[:, defined])
-        n, k = len(values), len(pulls)
+        values = self.values[defined]
+        influences = np.nan_to_num(self.influences[:, defined])
+        n, k = len(values), len(influences)
         if n < 2:
             return Estimate(values[0] if n else np.nan, np.nan, np.nan)
         own, shared = values.var(ddof=1) / n, 0.0
         if k > 1:
-            between_pairs = np.sum(pulls.sum(axis=1) ** 2) - np.sum(pulls**2)
+            between_pairs = np.sum(influences.sum(axis=1) ** 2) - np.sum(influences**2)
             factor = k / (k - 1) * (1 + k / (k - 1))
             shared = max(factor * between_pairs / (n * (n - 1)), 0)
         if not own + shared:
@@ -62,7 +64,7 @@ class Scores(NamedTuple):
         return Estimate(values.mean(), np.sqrt(own + shared), n_free)
 
 
-def scores_with_pulls(
+def scores_with_influences(
     score: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]],
     sums: Mapping[str, np.ndarray],
 ) -> dict[str, Scores]:

@@ -53,7 +53,7 @@ def check_readout(readout: Any, lags: Any) -> tuple[Any, Any]:
             "A BrainAlignmentScorer with lags must be the read-out itself, so that it "
             "gets unbroken trials. Move the steps before it into the model."
         )
-    searches_of(readout)
+    searches_of(readout)  # refuses a cv of indices
     has_lags = lags is None and isinstance(readout, BrainAlignmentScorer)
     return readout, readout.lags if has_lags else lags
 
@@ -84,7 +84,7 @@ def cross_validate(
 
 
 class _Features:
-    """A model's features as a read-out takes them: identical trials only once.
+    """A model's features, with identical trials merged so that their PSTH is fitted.
 
     `distinct` lists the bins that are kept, and `position` is each bin's place there.
     """
@@ -96,7 +96,7 @@ class _Features:
         self.distinct, self.position = np.unique(source, return_inverse=True)
 
     def inputs(self, rows: np.ndarray, neurons: np.ndarray) -> dict[str, Any]:
-        """Return the arguments of a read-out's `predict` for some rising rows."""
+        """Return the arguments of a read-out's `predict` for some sorted rows."""
         experiment, Z = self.plan.experiment, self.Z
         shown = experiment.shown[rows]
         inputs = {
@@ -105,9 +105,8 @@ class _Features:
         }
         if self.plan.has_extras:
             covariates = experiment.recording.covariates
-            inputs["covariates"] = (Z[:, :0] if covariates is None else covariates)[
-                shown
-            ]
+            covariates = Z[:, :0] if covariates is None else covariates
+            inputs["covariates"] = covariates[shown]
             inputs["responses"] = experiment.responses[np.ix_(rows, neurons)]
         return inputs
 
@@ -117,10 +116,8 @@ class _Features:
         """Return the distinct rows that some bins need, and their mean responses."""
         needed = np.flatnonzero(within_reach(bins, self.plan.reach))
         places, place = np.unique(self.position[needed], return_inverse=True)
-        rows, Y = (
-            self.distinct[places],
-            self.plan.experiment.responses[np.ix_(needed, neurons)],
-        )
+        rows = self.distinct[places]
+        Y = self.plan.experiment.responses[np.ix_(needed, neurons)]
         Y[~bins[needed]] = np.nan
         return rows, Y if np.array_equal(rows, needed) else mean_by(summing(place), Y)
 

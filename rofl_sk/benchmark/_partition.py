@@ -14,9 +14,9 @@ from rofl_sk._validation import plain_arguments
 from rofl_sk.benchmark._controls import check_models
 from rofl_sk.benchmark._doubts import missed_lag, warn_of_design, warn_of_lag
 from rofl_sk.benchmark._evaluate import check_recording, features_of
-from rofl_sk.benchmark._evaluation import neuron_table, score_runs, why_undefined
 from rofl_sk.benchmark._loop import cross_validate
 from rofl_sk.benchmark._plan import Plan
+from rofl_sk.benchmark._scoring import neuron_table, score_runs, why_undefined
 from rofl_sk.datasets import Recording
 
 _ALPHAS = 10.0 ** np.arange(-4, 7)

@@ -95,9 +95,8 @@ def _by_speed(curves: Any) -> tuple[np.ndarray, pd.DataFrame]:
             name = "speed_tuning's speeds (its index)"
             speeds = check_numeric(curves.index, name, ensure_2d=False)
             # Row numbers stay row numbers when a table is sorted or filtered.
-            counts = (speeds % 1 == 0).all() and np.median(
-                np.diff(np.sort(speeds))
-            ) < 1.5
+            step = np.median(np.diff(np.sort(speeds)))
+            counts = (speeds % 1 == 0).all() and step < 1.5
             is_count = counts or isinstance(curves.index, pd.RangeIndex)
             if "speed" in str(curves.index.name).casefold() or not is_count:
                 return speeds, curves

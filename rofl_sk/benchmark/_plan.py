@@ -12,8 +12,8 @@ from rofl_sk.benchmark._experiment import MIN_STIMULI, Experiment, number_runs
 from rofl_sk.benchmark._folds import Fold, check_cv, has_history, make_folds
 
 _LONGEST_LAG, _ENOUGH_LAGS = 0.3, 24  # seconds, as in Vafaii et al. (2023)
-_OWN_MEAN = 10  # stimuli in a fold
-_MOST_SINGLE = 0.1  # of the bins; so few may take the noise of the repeated ones
+_OWN_MEAN = 10  # stimuli that a fold needs in order to be centred on its own
+_MOST_SINGLE = 0.1  # share of unrepeated bins that may borrow the repeats' noise
 
 
 class UnscorableError(ValueError):
@@ -175,6 +175,7 @@ class Plan:
     def _pools(
         self, bins: np.ndarray, test: np.ndarray, is_stretch: bool
     ) -> dict[str, Pool]:
+        """Return the bins behind a fold's scores, and those behind its ceiling."""
         showings = self.experiment.showings
         if self.history:
             each = np.arange(len(bins))

@@ -158,14 +158,11 @@ def _curves(
     off_direction = abs(np.angle(mean * np.exp(-1j * p.direction), deg=True))
     in_speed = off_speed <= max(1, off_speed.min() + 0.1)
     in_direction = off_direction <= max(30, off_direction.min() + 1)
-    edges = np.linspace(np.quantile(log_speed, 0.002), log_speed.max(), _N_SPEEDS + 1)[
-        1:-1
-    ]
+    edges = np.linspace(np.quantile(log_speed, 0.002), log_speed.max(), _N_SPEEDS + 1)
+    speed_step = np.digitize(log_speed, edges[1:-1])
     return (
         _curve(table[in_speed], "direction", np.rint(direction[in_speed] / step)),
-        _curve(
-            table[in_direction], "speed", np.digitize(log_speed[in_direction], edges)
-        ),
+        _curve(table[in_direction], "speed", speed_step[in_direction]),
     )
 
 

@@ -1,4 +1,8 @@
-"""Detect approximate repeats of a stimulus in different folds, which would leak."""
+"""Detect approximate repeats of a stimulus in different folds, which would leak.
+
+`S` is the stimulus's `sketch`. A match played backwards serves as the chance level,
+since it has the same statistics and cannot be a repeat.
+"""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -6,7 +10,7 @@ from sklearn.preprocessing import normalize
 
 _N_COMPONENTS, _N_PROBES, _N_ROWS = 16, 100, 10_000
 _SEQUENCE, _LONGEST_TRIAL, _MOST_TRIALS = 24, 1000, 500  # frames, frames, trials
-# Shares of the probes.
+# Shares of the probes, the rows or sequences whose nearest neighbours are sought.
 _RECURRING, _CLUSTERED, _NEARLY_ALL = 0.1, 0.3, 0.8
 
 

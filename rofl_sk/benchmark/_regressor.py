@@ -19,7 +19,7 @@ _DEFAULT_FOLDS = 5
 
 
 def _outermost(params: dict[str, Any], name: str) -> list[str]:
-    """List the parameters of this name that no other of them lies above."""
+    """List the parameters of this name in the least deeply nested estimators."""
     keys = [key for key in params if key.rpartition("__")[2] == name]
     depth = min((key.count("__") for key in keys), default=0)
     return [key for key in keys if key.count("__") == depth]
@@ -133,7 +133,7 @@ class LaggedRegressor:
 
     def predict_steady(self, X: Any) -> np.ndarray:
         """Predict for rows that are held for all the lags, the rest at its mean."""
-        X, n_extras = np.asarray(X), sum(self._extras.widths) if self._extras else 0
+        X, n_extras = np.asarray(X), self._n_extras
         predictions = np.tile(self._offset, (len(X), 1))
         size = max(_BLOCK_VALUES // (X.shape[1] * len(self.lags_)), 1)
         for part in gen_batches(len(X), size):
@@ -144,12 +144,14 @@ class LaggedRegressor:
         return predictions
 
     @property
+    def _n_extras(self) -> int:
+        return sum(self._extras.widths) if self._extras else 0
+
+    @property
     def kernel_(self) -> np.ndarray:
         """Each neuron's main time course over `lags_`, of either sign, or 0."""
         shape = len(self.lags_), len(self._mean)
-        n_columns = shape[0] * shape[1] + sum(
-            self._extras.widths if self._extras else ()
-        )
+        n_columns = shape[0] * shape[1] + self._n_extras
         filters = np.zeros((len(self._offset), *shape))
         for neurons, fitted in self.regressors_:
             fitted = getattr(fitted, "best_estimator_", fitted)

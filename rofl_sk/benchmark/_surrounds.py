@@ -14,10 +14,10 @@ from rofl_sk._arrays import list_names
 from rofl_sk._center_surround import SURROUNDS
 from rofl_sk._reporting import progress, warn, warn_undefined
 from rofl_sk.benchmark._doubts import warn_of_design
-from rofl_sk.benchmark._evaluation import score_runs
 from rofl_sk.benchmark._experiment import Experiment
 from rofl_sk.benchmark._loop import cross_validate
 from rofl_sk.benchmark._plan import Plan, UnscorableError
+from rofl_sk.benchmark._scoring import score_runs
 from rofl_sk.datasets import Recording
 from rofl_sk.gsm import V1Regressor
 
@@ -47,7 +47,7 @@ def _score_batch(
     read_outs: list[tuple[Any, np.ndarray]],
     Y: np.ndarray,
     cv: Any,
-    doubts: bool,
+    checks_design: bool,
 ) -> list[pd.DataFrame]:
     """Score each model on some neurons' counts (n_repeats, n_images, n_neurons)."""
     experiment = Experiment.of(Recording(patches, Y[0], bin_width=None), Y)
@@ -55,7 +55,7 @@ def _score_batch(
     tables = [blank] * len(read_outs)
     with suppress(UnscorableError):
         plan = Plan(experiment, cv, None, 0)
-        if doubts:
+        if checks_design:
             warn_of_design(plan)
         runs = [cross_validate(plan, *read_out) for read_out in read_outs]
         scores = score_runs(plan, dict(enumerate(runs)))
@@ -174,11 +174,8 @@ def score_surrounds(
         for neurons, patches, read_outs in V1Regressor._fit_batches(
             regressors, pixels, Y
         ):
-            parts.append(
-                _score_batch(
-                    neurons, patches, read_outs, Y[..., neurons], cv, not parts
-                )
-            )
+            batch = neurons, patches, read_outs, Y[..., neurons]
+            parts.append(_score_batch(*batch, cv, checks_design=not parts))
             bar.update(len(neurons))
     tables = [
         pd.DataFrame({"model": [name] * len(names), "neuron": names})

@@ -188,8 +188,7 @@ class BrainAlignmentScorer(BaseScorer):
         ndarray of shape (n_bins, n_neurons) or (n_bins,)
             The predictions, shaped like y in `fit`. Poisson ones are counts in a bin.
         """
-        predictions = self._predict(X, groups)
-        return self._shape_like_y(predictions)
+        return self._shape_like_y(self._predict(X, groups))
 
     def predict_steady(self, X: ArrayLike) -> np.ndarray:
         """Predict the response to each row, when it is held for all the lags.

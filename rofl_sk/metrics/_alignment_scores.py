@@ -94,7 +94,7 @@ def _scores(
 ) -> tuple[np.ndarray, ...]:
     """Return n_bins, silence, r, bits per spike and importances, for each neuron."""
     poisson = fitted.likelihood == "poisson"
-    Y = paired_responses(fitted, Y, trials)
+    Y = _paired_responses(fitted, Y, trials)
     n_bins = np.count_nonzero(~np.isnan(Y), axis=0)
     Y[:, (n_bins < MIN_TEST_BINS) | np.isnan(fitted.alpha)] = np.nan
     variances = observed_variance(Y)
@@ -137,7 +137,7 @@ def evaluate_read_out(
         check_counts(responses)
     Y = mean_response(responses)
     parts = [
-        _scores(of_neurons(fitted, batch), Z, Y[:, batch], trials, with_importances)
+        _scores(_of_neurons(fitted, batch), Z, Y[:, batch], trials, with_importances)
         for batch in column_batches(Y)
     ]
     n_bins, silent, r, bits, importances = map(np.hstack, zip(*parts, strict=True))
@@ -145,7 +145,7 @@ def evaluate_read_out(
     reasons = _explain_undefined(neurons, silent, r, alignment, Z.shape[1])
     ceiling = None
     if responses.ndim == 3:
-        paired = np.array([paired_responses(fitted, y, trials) for y in responses])
+        paired = np.array([_paired_responses(fitted, y, trials) for y in responses])
         ceiling, reasons["noise_ceiling"] = ceiling_and_reasons(
             paired, neurons.to_numpy()
         )
@@ -191,13 +191,13 @@ def _explain_undefined(
     return {"r": of_r, "alignment": of_alignment, "bits_per_spike": of_all}
 
 
-def of_neurons(fitted: LaggedReadOut, neurons: slice) -> LaggedReadOut:
+def _of_neurons(fitted: LaggedReadOut, neurons: slice) -> LaggedReadOut:
     """Return the read-out of some of the neurons."""
     names = "coef", "lag", "alpha", "rank", "offset"
     return replace(fitted, **{name: getattr(fitted, name)[neurons] for name in names})
 
 
-def paired_responses(
+def _paired_responses(
     fitted: LaggedReadOut, Y: np.ndarray, trials: np.ndarray | None
 ) -> np.ndarray:
     """Put each response on the last row of the latents that predict it."""

@@ -14,7 +14,7 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import FLOATS, as_array, check_numeric, check_same_rows, list_names
+from rofl_sk._arrays import FLOATS, as_array, list_names
 from rofl_sk._models import ReadOutMixin
 from rofl_sk._tables import (
     are_default_labels,
@@ -44,14 +44,6 @@ class BaseScorer(
                 f"{type(self).__name__} requires y to be passed, but the target y is "
                 "None. In a search, pass y to fit, or route `targets` as metadata."
             )
-
-    def _check_targets(self, y: Any, n_rows: int, **options: Any) -> np.ndarray:
-        """Return `y` as float64 with a last axis of targets."""
-        self._require_targets(y)
-        Y = check_numeric(y, "y", dtype=np.float64, ensure_2d=False, **options)
-        Y = Y[:, None] if Y.ndim == 1 else Y
-        check_same_rows(n_rows, Y.shape[-2], "y")
-        return Y
 
     def _remember_targets(self, y: Any, n_targets: int) -> None:
         self._single_target = as_array(y, "y", missing=True).ndim == 1

@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from rofl_sk._arrays import check_numeric
+from rofl_sk._arrays import check_numeric, check_same_rows
 from rofl_sk._fitting import atomic_fit
 from rofl_sk._memory import check_memory
 from rofl_sk._models import encode
@@ -214,7 +214,7 @@ class DCIScorer(BaseScorer):
         Z = self._check_latents(X, reset=True)
         self._categories = self._find_categories(y)
         y = with_codes(y, self._categories)
-        G = self._check_targets(y, len(Z), ensure_min_samples=2)
+        G = self._check_factors(y, len(Z))
         n_classes = [len(self._categories.get(j, ())) for j in range(G.shape[1])]
         probes = [make_probe(self.probe, n, self.random_state) for n in n_classes]
         linear = np.array([probe is None for probe in probes])
@@ -411,7 +411,7 @@ class DCIScorer(BaseScorer):
         """
         y = y if targets is None else targets
         Z = check_numeric(encode(estimator, X, np.arange(np.shape(X)[0])), "X")
-        self._check_targets(with_codes(y, self._find_categories(y)), len(Z))
+        self._check_factors(with_codes(y, self._find_categories(y)), len(Z))
         Z_fit, Z_test, y_fit, y_test = train_test_split(
             Z, y, test_size=0.5, random_state=self.random_state
         )
@@ -436,12 +436,17 @@ class DCIScorer(BaseScorer):
         self._require_targets(y)
         return find_categories(y, self.categorical, takes_classes(self.probe))
 
+    def _check_factors(self, y: Any, n_rows: int) -> np.ndarray:
+        """Return `y`, whose classes are coded, as float64 of shape (n_rows, n)."""
+        G = check_numeric(y, "y", dtype=float, ensure_2d=False, ensure_min_samples=2)
+        check_same_rows(n_rows, len(G), "y")
+        return G.reshape(n_rows, -1)
+
     def _check_held_out(self, X: ArrayLike, y: Any) -> tuple[np.ndarray, np.ndarray]:
         Z = self._check_latents(X)
         self._require_targets(y)
         self._check_same_targets(y, as_table(y).shape[1])
-        coded = with_codes(y, self._categories)
-        G = self._check_targets(coded, len(Z), ensure_min_samples=2)
+        G = self._check_factors(with_codes(y, self._categories), len(Z))
         if not np.ptp(G, axis=0).any():
             raise ValueError("Nothing can be scored: every factor in y is constant.")
         return Z, G
@@ -505,10 +510,8 @@ class DCIScorer(BaseScorer):
     def _evaluate(self, Z: np.ndarray, G: np.ndarray) -> DCIResult:
         predictions, classes = self._predict(Z), self._categories
         moments, correlations = measure(Z, G, G - predictions)
-        r2, accuracy = (
-            factor_scores(G, predictions, classes),
-            np.full(G.shape[1], np.nan),
-        )
+        r2 = factor_scores(G, predictions, classes)
+        accuracy = np.full(G.shape[1], np.nan)
         for j in classes:
             correlations[:, j] = correlation_ratios(Z, G[:, j])
             accuracy[j] = np.mean(G[:, j] == predictions[:, j])

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from rofl_sk._arrays import as_array, as_labels, list_names
 from rofl_sk._tables import column_labels
 from rofl_sk._validation import check_number, check_option
-from rofl_sk.metrics._dci_result import SCORES, DCIResult
+from rofl_sk.metrics import DCIResult
 from rofl_sk.plotting._axes import COLORS, add_legend, get_axes
 
 if TYPE_CHECKING:
@@ -122,7 +122,8 @@ def plot_task_scores(
     >>> plot_task_scores(table).get_xlabel()
     'informativeness'
     """
-    check_option(metric, "metric", SCORES)
+    metrics = "disentanglement", "completeness", "informativeness"
+    check_option(metric, "metric", metrics)
     values = [metric, f"{metric}_low", f"{metric}_high"]
     if table.empty or not {"task", "model", "control", *values} <= {*table.columns}:
         raise ValueError(

@@ -152,8 +152,8 @@ class Fits:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return half the deviance on `bins`, and its derivative by each drive.
 
-        With `level`, the drives first move by the constants that fit best. Those come
-        last.
+        With `level`, the intercepts are first refitted in closed form, and their
+        changes are returned too.
         """
         y, bins = self.responses[self.neuron[part]], bins.astype(drive.dtype)
         y *= bins
@@ -181,7 +181,7 @@ class Fits:
         gradient: np.ndarray | None = None,
         errors: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Return half the deviance on `bins`; fill in any `gradient` or `errors`."""
+        """Return half the deviance on `bins`, and fill in `gradient` and `errors`."""
         Z, lags = self.latents.values, self.latents.lags
         kernels, weights = self.latents.split(x)
         (n_fits, rank, _), first, n_bins = kernels.shape, lags[-1], bins.shape[1]

@@ -13,13 +13,13 @@ from rofl_sk._trials import Folds
 from rofl_sk.readouts._glm import Fits, WhiteLatents
 from rofl_sk.readouts._lbfgs import minimize
 
-_TOLERANCE, _STEPS, _SCOUT_STEPS = 2e-5, 100, 6
+_TOLERANCE, _STEPS, _PILOT_STEPS = 2e-5, 100, 6
 _TIE = 0.2  # in units of the loss of one bin
 _WORTH_A_RANK = 1e-4  # for each bin; responses have unit variance or unit mean
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _State:
     """Fits to each fold of some neurons, with their solutions and held-out losses."""
 
     fits: Fits
@@ -27,12 +27,12 @@ class _Trial:
     loss: np.ndarray
 
     @classmethod
-    def run(cls, fits: Fits, start: np.ndarray, steps: int = _STEPS) -> "_Trial":
+    def run(cls, fits: Fits, start: np.ndarray, steps: int = _STEPS) -> "_State":
         x = minimize(fits, start, _TOLERANCE, steps)[0]
         return cls(fits, x, fits.held_loss(x))
 
-    def take(self, which: np.ndarray) -> "_Trial":
-        return _Trial(self.fits.take(which), self.x[which], self.loss[which])
+    def take(self, which: np.ndarray) -> "_State":
+        return _State(self.fits.take(which), self.x[which], self.loss[which])
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Give each fit the sum of `values` over its neuron's folds."""
@@ -42,7 +42,7 @@ class _Trial:
         """Return the difference in the total loss that is too small to count."""
         return _TIE * self.total(self.loss) / self.total(self.fits.held.sum(axis=1))
 
-    def beats(self, simpler: "_Trial") -> np.ndarray:
+    def beats(self, simpler: "_State") -> np.ndarray:
         """Tell whether the held-out loss is clearly below that of a lower rank."""
         margin = self.tie() + _WORTH_A_RANK * self.total(self.fits.held.sum(axis=1))
         return self.total(simpler.loss - self.loss) > margin
@@ -82,9 +82,9 @@ def _with_component(
     return np.hstack([x, component])
 
 
-def _walk(trial: _Trial, alphas: np.ndarray, choice: np.ndarray) -> _Trial:
+def _walk(state: _State, alphas: np.ndarray, choice: np.ndarray) -> _State:
     """Move each neuron's `choice` of penalty while it helps. Ties go to the larger."""
-    neuron = trial.fits.neuron
+    neuron = state.fits.neuron
     start = choice[neuron]
     for direction in 1, -1:
         moving = np.flatnonzero(choice[neuron] == start)
@@ -94,31 +94,31 @@ def _walk(trial: _Trial, alphas: np.ndarray, choice: np.ndarray) -> _Trial:
             if not inside.any():
                 break
             moving, index = moving[inside], index[inside]
-            old = trial.take(moving)
+            old = state.take(moving)
             alpha = alphas[old.fits.neuron, index]
-            new = _Trial.run(replace(old.fits, alpha=alpha), old.x)
+            new = _State.run(replace(old.fits, alpha=alpha), old.x)
             better = old.total(new.loss - old.loss) <= direction * old.tie()
             moving = moving[better]
             choice[neuron[moving]] = index[better]
-            trial.x[moving], trial.loss[moving] = new.x[better], new.loss[better]
+            state.x[moving], state.loss[moving] = new.x[better], new.loss[better]
     return replace(
-        trial, fits=replace(trial.fits, alpha=alphas[neuron, choice[neuron]])
+        state, fits=replace(state.fits, alpha=alphas[neuron, choice[neuron]])
     )
 
 
-def _raise_rank(trial: _Trial) -> _Trial | None:
+def _raise_rank(state: _State) -> _State | None:
     """Add a component, for the neurons that gain by it on one fold and then on all."""
     _, first, owner = np.unique(
-        trial.fits.neuron, return_index=True, return_inverse=True
+        state.fits.neuron, return_index=True, return_inverse=True
     )
-    scout = trial.take(first)
-    kernels = _guess(scout.fits, scout.x, scout.fits.alpha[:, None])[1]
-    start = _with_component(trial.x, kernels[owner], trial.fits.latents)
-    promising = _Trial.run(scout.fits, start[first], _SCOUT_STEPS).beats(scout)[owner]
+    pilot = state.take(first)
+    kernels = _guess(pilot.fits, pilot.x, pilot.fits.alpha[:, None])[1]
+    start = _with_component(state.x, kernels[owner], state.fits.latents)
+    promising = _State.run(pilot.fits, start[first], _PILOT_STEPS).beats(pilot)[owner]
     if not promising.any():
         return None
-    old = trial.take(promising)
-    new = _Trial.run(old.fits, start[promising])
+    old = state.take(promising)
+    new = _State.run(old.fits, start[promising])
     better = new.beats(old)
     return new.take(better) if better.any() else None
 
@@ -152,9 +152,9 @@ def search(
     if alphas.shape[1] > 1 or max_rank > 1:
         fits = Fits.of(latents, Y, poisson, masks)
         fits = replace(fits, alpha=alphas[fits.neuron, choice[fits.neuron]])
-        trial: _Trial | None = _Trial.run(fits, x[fits.neuron])
-        while trial is not None:
-            trial = _walk(trial, alphas, choice)
-            rough |= zip(trial.fits.neuron, trial.x, strict=True)
-            trial = _raise_rank(trial) if latents.rank(trial.x[0]) < max_rank else None
+        state: _State | None = _State.run(fits, x[fits.neuron])
+        while state is not None:
+            state = _walk(state, alphas, choice)
+            rough |= zip(state.fits.neuron, state.x, strict=True)
+            state = _raise_rank(state) if latents.rank(state.x[0]) < max_rank else None
     return {j: (choice[j], fit) for j, fit in rough.items()}
