@@ -13,7 +13,7 @@ from rofl_sk._moments import (
     observed_variance,
     read_out,
 )
-from rofl_sk._tables import column_labels, match_columns
+from rofl_sk._tables import are_default_labels, column_labels, match_columns
 
 
 def exact_importances(X: ArrayLike, y: ArrayLike, coef: ArrayLike) -> np.ndarray:
@@ -52,9 +52,9 @@ def exact_importances(X: ArrayLike, y: ArrayLike, coef: ArrayLike) -> np.ndarray
     """
     Z = check_numeric(X, "X", dtype=FLOATS)
     Y = check_numeric(y, "y", missing=True, dtype=np.float64, ensure_2d=False)
-    if isinstance(coef, pd.Series):
+    if isinstance(coef, pd.Series) and not are_default_labels(column_labels(X)):
         coef = coef.to_frame().T
-    elif isinstance(coef, pd.DataFrame) and len(coef) > 1:
+    elif isinstance(coef, pd.DataFrame) and not are_default_labels(column_labels(y)):
         coef = match_columns(coef.T, column_labels(y), "coef.T").T
     coef = match_columns(coef, column_labels(X), "coef")
     W = np.atleast_2d(check_numeric(coef, "coef", dtype=np.float64, ensure_2d=False))
