@@ -89,7 +89,8 @@ def _recurs(
         if np.mean(fold[original] != fold) > _MOST_COPIED:
             return True
     # Stated ids are trusted to part similar rows, unless they only number the trials.
-    numbers_trials = trial[-1] + 1 < len(trial) and np.array_equal(ids, trial)
+    has_trials = experiment.recording.trial is not None
+    numbers_trials = has_trials and np.array_equal(ids, trial)
     first = first_rows(ids)
     if (not is_stated or numbers_trials) and rows_recur(S[first], fold[first]):
         return True

@@ -358,6 +358,13 @@ def test_ids_that_hide_repeats_get_a_warning(n_frames, jitter):
             run(replace(recording, stimulus_id=ids))
 
 
+def test_trial_numbers_do_not_pass_for_ids_with_one_row_a_trial():
+    rng, trial = np.random.default_rng(0), np.arange(400)
+    X = rng.normal(size=(20, 6))[trial % 20] + 0.05 * rng.normal(size=(400, 6))
+    with pytest.warns(UserWarning, match="the same stimulus_id, whatever"):
+        run(Recording(X, X, None, trial, trial), None)
+
+
 def test_stated_ids_are_trusted_for_white_noise_and_a_dummy_stimulus():
     rng = np.random.default_rng(0)
     X, rows = rng.normal(size=(8, 4))[rng.integers(8, size=1000)], np.arange(1000)
