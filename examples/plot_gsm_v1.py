@@ -105,6 +105,6 @@ lost = bits.rsub(bits.max(axis=1), axis=0).set_axis(kinds)
 fig, ax = plt.subplots(figsize=(7, 3.2), layout="constrained")
 lost.plot.bar(ax=ax, rot=0, xlabel="true surround", ylabel="bits per spike lost")
 for bars in ax.containers:
-    ax.bar_label(bars, fmt=lambda value: "" if value else "best", fontsize=8)
+    ax.bar_label(bars, fmt=lambda lost: "" if lost else " best", rotation=90)
 print(scores.query("neuron == 0").round(3))
 plt.show()

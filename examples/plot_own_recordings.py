@@ -33,7 +33,7 @@ recording = Recording.from_spikes(flow, cells.spike_times, cells.frame_times)
 # %%
 # The ranking
 # -----------
-# Both shipped models learned from simulated scenes, without labels. Each neuron chooses
+# These models learned from simulated scenes, without labels. Each neuron chooses
 # its lag and ridge penalty, and is scored on held-out stretches. The table adds three
 # controls, and a paired test of each model against the best.
 

@@ -94,9 +94,7 @@ onsets = np.add.outer(starts, VideoFlow().frame_times(movie))
 recording = Recording.from_spikes(X, session, onsets)
 
 energy = MotionEnergy(spatial_frequencies=[8], **window).fit_transform(movie)
-models = {
-    name: CNVAETransformer.from_pretrained(name) for name in ("natural", "fixate-1")
-}
+models = {name: CNVAETransformer.from_pretrained(name) for name in ("local", "natural")}
 models["motion energy"] = energy[recording.stimulus_id]
 models["MSTd NMF"] = MSTdNMF(random_state=0).fit(X)
 result = evaluate(models, recording, cv=3)

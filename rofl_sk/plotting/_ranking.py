@@ -55,7 +55,7 @@ def plot_ranking(
     """Draw each model's mean score and interval, best first and with grey controls.
 
     Intervals over neurons can overlap although one model wins on every neuron, so the
-    paired test against the baseline stands at the right.
+    paired test against the reference model stands at the right.
 
     Parameters
     ----------
@@ -119,7 +119,7 @@ def plot_ranking(
     ax.set(xlabel=_LABELS[metric], ylim=(len(table) - 0.5, -0.5))
     if metric == tested and table["p_adjusted"].notna().any():
         notes = [
-            "baseline" if row.model == row.baseline else _format_p(row.p_adjusted)
+            "reference" if row.model == row.baseline else _format_p(row.p_adjusted)
             for row in table.itertuples()
         ]
         right = ax.secondary_yaxis("right")

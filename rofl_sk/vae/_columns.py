@@ -23,7 +23,7 @@ def in_fitted_order(model: Any, X: Any) -> Any:
         if not np.array_equal(labels, names):  # format 1 may hold another order
             X = in_pixel_order(X)
         are_pixels = pd.Index(pixel_names(blueprint.size)).equals(column_labels(X))
-    if len(names) or not are_pixels:
+    if np.size(names) or not are_pixels:
         X = check_columns(model, X, reset=False)
     return as_rows(X)
 

@@ -43,7 +43,7 @@ def test_it_draws_the_table_best_first(table):
     assert_allclose(np.array(lines.get_segments())[..., 0], bounds)
     assert (np.ptp(dots.get_facecolor()[:, :3], axis=1) == 0).tolist() == [0, 1, 0]
     notes = [t.get_text() for t in ax.child_axes[0].get_yticklabels()]
-    assert notes == ["baseline", "p < 0.001", "p < 0.001"]
+    assert notes == ["reference", "p < 0.001", "p < 0.001"]
 
 
 def test_only_the_tested_score_shows_tests(table):
