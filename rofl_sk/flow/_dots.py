@@ -241,8 +241,9 @@ def write_dot_movie(
         with av.open(unfinished, "w") as file:
             rate = Fraction(frame_rate).limit_denominator(1001)
             stream = file.add_stream(codec, rate, dict(options), pix_fmt="gray")
-            stream.height, stream.width = shape
-            stream.codec_context.color_range = av.video.reformatter.ColorRange.JPEG
+            coder = stream.codec_context
+            coder.height, coder.width = shape
+            coder.color_range = av.video.reformatter.ColorRange.JPEG
             for dots in progress(moving, "Frames", verbose, total=n_frames):
                 places = _to_pixels(dots + np.array(window.origin)[:, None], window)
                 picture = av.VideoFrame.from_ndarray(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from itertools import chain, pairwise, starmap
 from typing import Any
 
@@ -14,6 +14,7 @@ from rofl_sk._arrays import list_names
 from rofl_sk._fields.layout import Size, warn_if_passes_for_square
 from rofl_sk._fields.window import Window
 from rofl_sk._reporting import warn
+from rofl_sk._threads import serial_blas_pool
 from rofl_sk._validation import check_number
 from rofl_sk._video.frames import Video
 from rofl_sk.flow._gaze import Showings, wrong_length
@@ -29,7 +30,7 @@ def _in_threads(work: Callable, jobs: Iterable[tuple], n_threads: int) -> Iterat
         return
     started: deque[Future] = deque()
     # BLAS's own threads would spin between its small products, and take the cores.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(n_threads) as pool:
+    with threadpool_limits(1, "blas"), serial_blas_pool(n_threads) as pool:
         for job in jobs:
             started.append(pool.submit(work, *job))
             if len(started) > 2 * n_threads:

@@ -1,27 +1,17 @@
 """Work on the rows of an array in batches, on as many threads as BLAS may use."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
-from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.utils import gen_even_slices
-from threadpoolctl import ThreadpoolController
+
+from rofl_sk._threads import blas_threads_taken, serial_blas_pool
 
 _BATCH_SIZE = 4096  # rows: temporary arrays stay in the cache, and outlast the GIL
 
 Result = TypeVar("Result")
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-_threads_taken = Lock()
 
 
 class Batches:
@@ -60,30 +50,12 @@ class Batches:
 
 
 @contextmanager
-def blas_threads_taken() -> Iterator[int]:
-    """Hold BLAS to one thread, and yield how many it had.
-
-    The matrices are too narrow for BLAS to gain from threads, and most of the work is
-    outside it. Its limit belongs to the whole process, so one caller at a time sets it.
-    """
-    if not _threads_taken.acquire(blocking=False):
-        yield 1
-        return
-    try:
-        n_threads = min((pool["num_threads"] for pool in _blas().info()), default=1)
-        with _blas().limit(limits=1):
-            yield n_threads
-    finally:
-        _threads_taken.release()
-
-
-@contextmanager
 def threaded_batches(X: np.ndarray) -> Iterator[Batches]:
     """Use BLAS's threads for the batches of `X`, and give them back afterwards."""
     if len(X) <= _BATCH_SIZE:
         yield Batches(X)
         return
-    with blas_threads_taken() as n_threads, ThreadPoolExecutor(n_threads) as executor:
+    with blas_threads_taken() as n_threads, serial_blas_pool(n_threads) as executor:
         yield Batches(X, executor.map if n_threads > 1 else map)
 
 

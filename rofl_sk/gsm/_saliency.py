@@ -16,7 +16,7 @@ from rofl_sk._images.color import to_opponent_channels, to_planes
 from rofl_sk._images.files import has_lost_color, read_pixels
 from rofl_sk._paths import PathLike
 from rofl_sk._reporting import warn
-from rofl_sk.gsm._batches import blas_threads_taken
+from rofl_sk._threads import blas_threads_taken
 from rofl_sk.gsm._kernels import PATCH_SIZE, apply_kernels
 from rofl_sk.gsm._neuron_model import NeuronModel
 from rofl_sk.gsm._neurons import as_neuron_model
