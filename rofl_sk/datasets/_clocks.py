@@ -10,6 +10,7 @@ from rofl_sk.datasets._intervals import merge
 # Milliseconds are 1,000 times too large, and the first or last spike may fall short.
 _UNIT_RATIO = 300
 _FASTEST = 250  # spikes per second; no neuron keeps this up over a whole recording
+_SLOW_FRAME, _ENOUGH_SPIKES = 4.0, 100  # seconds; spikes that show where a train ends
 _MOST_MERGED = 4  # clusters, each of which goes over the whole session
 ONE_CLOCK = "Add each trial's start to its times, so that all are on one clock."
 
@@ -112,6 +113,37 @@ def _sign(
     if is_early and by_chance < 1e-9 and 0.5 <= interval < np.inf:
         return "The frames are slow and far outlast the spikes, as if in milliseconds"
     return None
+
+
+def doubt_offset(
+    trains: list[np.ndarray], starts: np.ndarray, stops: np.ndarray
+) -> str | None:
+    """Doubt sorted trains that miss one end of the bins, and run on past the other."""
+    trains = [train for train in trains if len(train)]
+    if sum(map(len, trains)) < _ENOUGH_SPIKES:
+        return None
+    first, last = min(t[0] for t in trains), max(t[-1] for t in trains)
+    shifts = np.array([first - starts[0], last - stops[-1]])
+    missed = np.mean((stops < first) | (starts > last))
+    if missed < 0.1 or np.ptp(shifts) > np.abs(shifts).max() / 2:
+        return None
+    return (
+        f"The spikes run from {first:g} to {last:g} and the frames from {starts[0]:g} "
+        f"to {stops[-1]:g}, so {missed:.0%} of the bins are empty. If the clocks "
+        "differ, subtract the offset. If those bins were not recorded, pass observed."
+    )
+
+
+def doubt_frames(onsets: np.ndarray, rates: np.ndarray) -> str | None:
+    """Doubt a movie whose frames and neurons are both too slow to be in seconds."""
+    period = np.median(np.diff(onsets))
+    if period < _SLOW_FRAME or (rates > _FASTEST / 1000).any():
+        return None
+    return (
+        f"A frame lasts {period:.3g} s and no neuron reaches {_FASTEST / 1000:g} "
+        "spikes/s, as if spike_times and frame_times are in milliseconds. Divide both "
+        "by 1000."
+    )
 
 
 def doubt_intervals(

@@ -12,7 +12,12 @@ from rofl_sk._arrays import as_array
 from rofl_sk._memory import allocate
 from rofl_sk._reporting import warn
 from rofl_sk._validation import check_number
-from rofl_sk.datasets._clocks import doubt_intervals, doubt_restarts, doubt_units
+from rofl_sk.datasets._clocks import (
+    doubt_intervals,
+    doubt_offset,
+    doubt_restarts,
+    doubt_units,
+)
 from rofl_sk.datasets._intervals import merge
 from rofl_sk.datasets._trains import Trains, check_times, check_trains, in_seconds
 
@@ -103,6 +108,8 @@ def count_spikes(
     observed = [None if o is None else _check_intervals(o) for o in trains.observed]
     has_intervals = any(intervals is not None for intervals in observed)
     doubt = doubt_units(times, starts, stops, counts, has_intervals)
+    if not (doubt or has_intervals):
+        doubt = doubt_offset(times, starts, stops)
     for i, intervals in enumerate(observed):
         if intervals is not None:
             counts[~_is_observed(starts, stops, intervals, slack), i] = np.nan

@@ -80,6 +80,30 @@ def test_a_width_in_milliseconds_gets_a_warning():
         Recording(X, Y, 25)
 
 
+def ten_seconds(scale=1, offset=0, span=(0, 10), **options):
+    trains = np.sort(np.random.default_rng(0).uniform(*span, (3, 200)))
+    onsets = np.arange(600) / 60
+    spikes = list(scale * (trains + offset))
+    return Recording.from_spikes(onsets, spikes, scale * onsets, **options)
+
+
+def test_spikes_and_frames_both_in_milliseconds_get_a_warning():
+    with pytest.warns(UserWarning, match="Divide both by 1000"):
+        ten_seconds(scale=1000, bin_width=0.1)
+
+
+@pytest.mark.parametrize("offset", [-6, -2, 2, 6])
+def test_an_offset_between_the_clocks_gets_a_warning(offset):
+    with pytest.warns(UserWarning, match=f"{10 * abs(offset)}% of the bins are empty"):
+        ten_seconds(offset=offset)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("span", [(0, 10), (-30, 12), (-1, 40), (0, 7)])
+def test_a_longer_or_shorter_recording_is_no_offset(span):
+    assert ten_seconds(span=span, bin_width=0.1).responses.any()
+
+
 @pytest.mark.parametrize("parts", [1, 4])
 @pytest.mark.parametrize("n_fast", [500, 200])
 def test_a_display_that_slows_down_loses_no_spike(parts, n_fast):
