@@ -28,7 +28,9 @@ def blas_threads_taken() -> Iterator[int]:
         yield 1
         return
     try:
-        n_threads = min((pool["num_threads"] for pool in _blas().info()), default=1)
+        # OpenCV may bring a BLAS of its own, which is built without threads.
+        pools = [p for p in _blas().info() if p.get("threading_layer") != "disabled"]
+        n_threads = min((pool["num_threads"] for pool in pools), default=1)
         with _blas().limit(limits=1):
             yield n_threads
     finally:

@@ -24,15 +24,15 @@ def add_legend(ax: "Axes", handles: list[Any], labels: list[Any]) -> None:
     """Put a legend above the axes, whose labels stay plain text."""
     legend = ax.legend(
         handles,
-        [str(label) for label in labels],
+        ["-"] * len(labels),  # Matplotlib 3.9 drops a label that starts with "_"
         loc="lower left",
         bbox_to_anchor=(0, 1),
         ncols=3 if max(len(str(label)) for label in labels) < 13 else 2,
         frameon=False,
         fontsize="small",
     )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=str(label), parse_math=False)
 
 
 def plot_family(

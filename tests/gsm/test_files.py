@@ -80,7 +80,8 @@ def test_the_shipped_models_are_what_their_command_fits():
 
 
 def test_a_sound_file_with_an_unknown_parameter_is_not_called_damaged(tmp_path):
-    save_model(tmp_path / "gsm", "GSMMixture", 2, {"parameters": {"novelty": 1}}, {})
+    header, arrays = {"parameters": {"novelty": 1}}, {"weights": np.ones(1)}
+    save_model(tmp_path / "gsm", "GSMMixture", 2, header, arrays)
     with pytest.raises(ValueError, match=r"cannot be read as a GSMMixture .*novelty"):
         GSMMixture.load(tmp_path / "gsm")
 

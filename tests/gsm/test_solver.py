@@ -28,7 +28,8 @@ def solve(X, **settings):
 
 
 def blas_threads():
-    return {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"}
+    pools = [p for p in threadpool_info() if p.get("threading_layer") != "disabled"]
+    return {p["num_threads"] for p in pools if p["user_api"] == "blas"}
 
 
 def test_a_known_mixture_is_recovered(X):
