@@ -5,12 +5,14 @@ Each `doubt_` function returns a message, or None.
 
 import numpy as np
 
+from rofl_sk._moments import observed_mean
 from rofl_sk.datasets._intervals import merge
 
 # Milliseconds are 1,000 times too large, and the first or last spike may fall short.
 _UNIT_RATIO = 300
 _FASTEST = 250  # spikes per second; no neuron keeps this up over a whole recording
-_SLOW_FRAME, _ENOUGH_SPIKES = 4.0, 100  # seconds; spikes that show where a train ends
+LIKE_MILLISECONDS = 4.0  # a frame or a bin that lasts this many seconds
+_ENOUGH_SPIKES = 100  # to show where the trains end
 _MOST_MERGED = 4  # clusters, each of which goes over the whole session
 ONE_CLOCK = "Add each trial's start to its times, so that all are on one clock."
 
@@ -134,10 +136,12 @@ def doubt_offset(
     )
 
 
-def doubt_frames(onsets: np.ndarray, rates: np.ndarray) -> str | None:
+def doubt_frames(onsets: np.ndarray, counts: np.ndarray, width: float) -> str | None:
     """Doubt a movie whose frames and neurons are both too slow to be in seconds."""
     period = np.median(np.diff(onsets))
-    if period < _SLOW_FRAME or (rates > _FASTEST / 1000).any():
+    if period < LIKE_MILLISECONDS:
+        return None
+    if (observed_mean(counts, 0) / width > _FASTEST / 1000).any():
         return None
     return (
         f"A frame lasts {period:.3g} s and no neuron reaches {_FASTEST / 1000:g} "

@@ -13,10 +13,9 @@ from rofl_sk._responses import check_stimulus, read_responses
 from rofl_sk._tables import are_default_labels, column_names, match_columns
 from rofl_sk._validation import check_number
 from rofl_sk.datasets._binning import average_frames, bin_frames, check_onsets
-from rofl_sk.datasets._clocks import doubt_frames
+from rofl_sk.datasets._clocks import LIKE_MILLISECONDS, doubt_frames
 from rofl_sk.datasets._spikes import count_spikes
 
-_LIKE_MILLISECONDS = 4.0
 _UNRELATED, _FEWEST_FRAMES = 0.1, 20  # a mean correlation, and what it needs
 
 
@@ -180,11 +179,12 @@ class Recording:
         # Edges as precise as the onsets let `count_spikes` allow for their rounding.
         edges = np.array(bins[:2], times.dtype if times.dtype.kind == "f" else float)
         counts, names = count_spikes(spike_times, edges[0], edges[1], observed)
-        if bin_width is not None and duration is None:
-            n_seen = np.isfinite(counts).sum(axis=0).clip(1)
-            rates = np.nansum(counts, axis=0) / (n_seen * bin_width)
-            if doubt := doubt_frames(onsets, rates):
-                warn(doubt)
+        if (
+            bin_width
+            and not duration
+            and (doubt := doubt_frames(onsets, counts, bin_width))
+        ):
+            warn(doubt)
 
         stimulus = check_stimulus(stimulus, "stimulus")
         rows = rows_of(stimulus, "stimulus")
@@ -235,7 +235,7 @@ def _check_bin_width(bin_width: Any) -> float | None:
     if bin_width is None:
         return None
     width = float(check_number(bin_width, "bin_width (seconds)", 0, strict=True))
-    if width >= _LIKE_MILLISECONDS:
+    if width >= LIKE_MILLISECONDS:
         warn(
             f"bin_width is in seconds, and {width:g} looks like milliseconds. Divide "
             "it by 1000, or pass None if each row is a whole trial."
